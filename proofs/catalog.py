@@ -76,6 +76,12 @@ _ALL = (  # each comes after those that it rests on
     Proof(lemmas.FIXED_POINT, (triangle(v - a, a),), (cited.BANACH,)),
     Proof(lemmas.APPROACH),
     Proof(lemmas.OBJECTIVE_GAP, (), (supporting.PROXIMAL_STEP,), 2 * eta * STEP * gap(STEP) + x(STEP) <= A**2),
+    Proof(supporting.DEALING),
+    Proof(supporting.SWITCH),
+    Proof(supporting.ORACLE),
+    Proof(lemmas.NEAR_BEST, rests_on=(supporting.DEALING,)),
+    Proof(lemmas.SHARES, (), (cited.CAUCHY_SCHWARZ,), x(STEP) ** 2 <= 4 * STEP * lemmas.K * lemmas.e**2),
+    Proof(lemmas.BLEND, (), (supporting.TRIANGLE, supporting.DEALING, supporting.SWITCH), x(STEP) <= gap(STEP) * A),
 )
 PROOFS = {proof.lemma: proof for proof in _ALL}
 CITED_LEMMAS: dict[Lemma, Citation] = {}  # a kernel lemma that is taken from the literature goes here

@@ -44,3 +44,15 @@ CONVEXITY = Citation(
     "Bauschke and Combettes, Convex Analysis and Monotone Operator Theory in Hilbert Spaces, "
     "2nd ed., ch. 17, 18 and 24",
 )
+HOEFFDING = Citation(
+    "Hoeffding's inequality",
+    "A mean of m independent values from an interval of length B is farther than t from its expectation with a "
+    "probability of at most 2·exp(−2m·t²/B²).",
+    "Hoeffding, Probability Inequalities for Sums of Bounded Random Variables, 1963, Theorem 2",
+)
+MIXED_NOISE = Citation(
+    "nearly Bayes-optimal selection",
+    "Under K unknown noise levels, the Bayes ridge of each level, clipped and chosen on about n^(2/3)·(log K)^(1/3) "
+    "held-out rows, exceeds the Bayes risk by O((log K / n)^(1/3)).",
+    "Bai, Chen, Wang, Xiong and Mei, Transformers as Statisticians, 2023, Theorem 17 of the extended version",
+)

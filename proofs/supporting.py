@@ -3,7 +3,9 @@
 import sympy
 from sympy import Abs, Eq, Max
 
+from tfcompile.ir.choices import CLEAN, EDGE, STEEPNESS
 from tfcompile.kernel import lemmas
+from tfcompile.kernel.deciding import TEST_ERROR
 from tfcompile.kernel.lemmas import A, a, b, c, e, eta, f, gamma, high, lam, low, p, q, r, s, v
 from tfcompile.kernel.statement import BOUND, Lemma, dot, norm
 
@@ -75,4 +77,39 @@ SQUARES = Lemma(
     lemmas.epsilon / 2,
     given=(Abs(r - (p + q) ** 2) <= lemmas.epsilon, Abs(s - (p - q) ** 2) <= lemmas.epsilon),
     shows=Abs((r - s) / 4 - p * q) <= BOUND,
+)
+
+_left, _after = Max(1 - e, 0), Max(1 - e - f, 0)  # of a weight of 1, after votes of e, and after one more of f
+DEALING = Lemma(
+    "dealing out",
+    "A share is what its vote takes of the weight that is left: from 0 to the vote, and all that is left once the "
+    "votes reach 1. A tally of 2 that rounds by at most 1 is such a vote.",
+    (e, f),
+    ZERO,
+    given=(p >= 1,),
+    shows=Max(_after - _left, _left - _after - f, Max(1 - e - Max(p, 0), 0)) <= BOUND,
+)
+_near = sympy.Rational(CLEAN) + TEST_ERROR
+SWITCH = Lemma(
+    "switch",
+    "At a clean test, as computed, the first branch's share is 0 or 1, and its flag is at least 2 or is 0.",
+    (),
+    ZERO,
+    given=(p <= _near, q >= 1 - _near),
+    shows=Max(
+        Max(p - EDGE, 0),
+        Abs((Max(q - EDGE, 0) - Max(q - 1 + EDGE, 0)) / (1 - 2 * EDGE) - 1),
+        2 - STEEPNESS * (EDGE - p),
+        STEEPNESS * (EDGE - q),
+    )
+    <= BOUND,
+)
+ORACLE = Lemma(
+    "oracle inequality",
+    "If every validation loss is within e of its risk, a loss within γ of the least has a risk within γ + 2e of any.",
+    (gamma, e),
+    gamma + 2 * e,
+    # The two candidates have the losses p and q, and the risks r and s.
+    given=(Abs(p - r) <= e, Abs(q - s) <= e, p <= q + gamma),
+    shows=r - s <= BOUND,
 )

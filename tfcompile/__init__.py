@@ -15,10 +15,13 @@ if TYPE_CHECKING:
     from tfcompile.errors import CertificationError, CheckError, Error, InputError, ProgramError, ToleranceError
     from tfcompile.format.assumptions import Assumptions
     from tfcompile.language import losses
+    from tfcompile.language.choices import select, when
+    from tfcompile.language.criteria import binary_labels, correlation_test, ramp, validate
     from tfcompile.language.data import Data
     from tfcompile.language.expressions import apply
     from tfcompile.language.loops import iterate, repeat
     from tfcompile.language.losses import Loss
+    from tfcompile.language.notes import assume, name
     from tfcompile.language.operations import clip, concat, maximum, minimum, relu, zeros
     from tfcompile.language.steps import Penalty, box, gd_step, l1, l2, nonnegative, prox
     from tfcompile.language.values import Value
@@ -32,10 +35,13 @@ _HOMES = {
     "compiler.pipeline": "compile",
     "errors": "CertificationError CheckError Error InputError ProgramError ToleranceError",
     "format.assumptions": "Assumptions",
+    "language.choices": "select when",
+    "language.criteria": "binary_labels correlation_test ramp validate",
     "language.data": "Data",
     "language.expressions": "apply",
     "language.loops": "iterate repeat",
     "language.losses": "Loss losses",
+    "language.notes": "assume name",
     "language.operations": "clip concat maximum minimum relu zeros",
     "language.steps": "Penalty box gd_step l1 l2 nonnegative prox",
     "language.values": "Value",
@@ -43,19 +49,19 @@ _HOMES = {
 }
 __all__ = [
     "Assumptions", "CertificationError", "CheckError", "Data", "Error", "InputError", "Loss", "Penalty", "ProgramError",
-    "ToleranceError", "Transformer", "Value", "analyze", "apply", "box", "clip", "compile", "concat", "falsify",
-    "gd_step", "interpret", "iterate", "l1", "l2", "load", "losses", "maximum", "minimum", "nonnegative", "prox",
-    "relu", "repeat", "verify", "zeros",
+    "ToleranceError", "Transformer", "Value", "analyze", "apply", "assume", "binary_labels", "box", "clip", "compile",
+    "concat", "correlation_test", "falsify", "gd_step", "interpret", "iterate", "l1", "l2", "load", "losses", "maximum",
+    "minimum", "name", "nonnegative", "prox", "ramp", "relu", "repeat", "select", "validate", "verify", "when", "zeros",
 ]  # fmt: skip
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(wanted: str) -> Any:
     for home, names in _HOMES.items():
-        if name in names.split():
+        if wanted in names.split():
             module = import_module(f"{__name__}.{home}")
-            globals()[name] = module if name == "losses" else getattr(module, name)
-            return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            globals()[wanted] = module if wanted == "losses" else getattr(module, wanted)
+            return globals()[wanted]
+    raise AttributeError(f"module {__name__!r} has no attribute {wanted!r}")
 
 
 def __dir__() -> list[str]:

@@ -185,10 +185,15 @@ def leaves(tree, path=()):
         yield path, tree
 
 
+def picking(data):
+    chosen = tfc.select([data.x[0], 1], by=[data.mean(data.y), 0])
+    return tfc.when(data.mean(data.x[1]), chosen, 2)
+
+
 @pytest.mark.parametrize("level", ["graph", "circuit"])
-@pytest.mark.parametrize("name", ["lasso", "logistic"])
+@pytest.mark.parametrize("name", ["lasso", "logistic", "picking"])
 def test_no_edit_of_the_graph_or_circuit_crashes_or_passes_as_another_program(name, level):
-    checkpoint = models.small(name).checkpoint()
+    checkpoint = (tfc.compile(picking, assume=models.SMALL) if name == "picking" else models.small(name)).checkpoint()
     for path, value in leaves(getattr(checkpoint.metadata, level)):
         tree = part = copy.deepcopy(getattr(checkpoint.metadata, level))
         for key in path[:-1]:
@@ -200,7 +205,7 @@ def test_no_edit_of_the_graph_or_circuit_crashes_or_passes_as_another_program(na
             tfc.verify(with_metadata(checkpoint, **{level: tree}))
         except tfc.CheckError:
             continue
-        assert path[-1] in ("site", "time") or path[0] == "labels", path
+        assert path[-1] in ("site", "time") or path[0] == "assumed", path  # one that the bound does not use
 
 
 @pytest.mark.parametrize(
@@ -216,6 +221,25 @@ def test_the_checker_does_not_believe_the_plan(kind, lowered):
     lowered(circuit["plan"])
     with pytest.raises(tfc.CheckError, match=f"needs a {kind} of"):
         certify(with_metadata(checkpoint, circuit=circuit))
+
+
+def test_the_checker_does_not_believe_a_gate_or_a_margin():
+    checkpoint = tfc.compile(picking, assume=models.SMALL).checkpoint()
+    circuit = copy.deepcopy(checkpoint.metadata.circuit)
+    circuit["plan"]["masks"] |= {site: 0.5 for site in circuit["plan"]["masks"] if site.startswith("x@")}
+    with pytest.raises(tfc.CheckError, match="is 0 where that branch is not taken"):
+        certify(with_metadata(checkpoint, circuit=circuit))
+    narrower = replace(checkpoint.metadata.certificate, margins={"choice1": 1e-3})
+    with pytest.raises(tfc.CheckError, match="margins"):
+        tfc.verify(with_metadata(checkpoint, certificate=narrower))
+
+
+def test_a_branch_that_reads_past_its_gates_is_refused(monkeypatch):
+    from tfcompile.compiler import lower
+
+    monkeypatch.setattr(lower._Scope, "_let_in", lambda scope, form: scope.held[form])
+    with pytest.raises(tfc.CheckError, match="another branch"):
+        tfc.compile(picking, assume=models.SMALL)
 
 
 def test_a_fault_in_the_compiler_is_a_refusal(monkeypatch):

@@ -82,7 +82,7 @@ def test_bad_input_to_run(call, data, file, text, cause):
         ("ridge --dtype float32 --eps 1e-6", "float32"),
         ("logistic -p lam=0", "no minimizer"),
         ("poisson --x-norm 8 --w-norm 3", "out of reach"),
-        ("rigde", "one of elastic_net"),
+        ("rigde", "one of adaptive"),
         ("ridge -p lam", "name=value"),
         ("mine.py:branch", "mine.py:2  return 1 if data.mean(data.y) else 0"),
         ("mine.py:other", "no function 'other'"),
@@ -118,7 +118,7 @@ def test_an_objective_claim_prints_no_bound(call, data):
 
 
 def test_the_reporting_commands(call, data):
-    assert [entry["name"] for entry in json.loads(call("list --json"))] == sorted(models.PROGRAMS)
+    assert [entry["name"] for entry in json.loads(call("list --json"))] == sorted(models.PROGRAMS + models.SELECTORS)
     assert "ridge(lam=0.1" in call("list")
     assert "ridge.py:" in call("inspect model") and "w[1]" in json.loads(call("inspect model --json"))["channels"]
     assert "2*d + 4" in call("analyze ridge -p lam=lam") and r"\begin{align*}" in call("analyze lasso --latex")

@@ -43,11 +43,16 @@ def test_labels_outside_the_losss_range_are_refused():
 
 @pytest.mark.parametrize(
     ("name", "d", "n", "intercept"),
-    [("ridge", 20, 40, False), ("logistic", 4, 12, True), ("least_squares", 2, 60, True)],
+    [
+        ("ridge", 20, 40, False),
+        ("logistic", 4, 12, True),
+        ("least_squares", 2, 60, True),
+        ("ridge_holdout", 3, 20, False),
+    ],
 )
 def test_the_gaussian_task_meets_the_defaults(name, d, n, intercept):
-    program, params, assume = models.shipped(name), {"intercept": intercept}, gaussian.gaussian(d, n)
-    assume = tfc.Assumptions(**vars(assume) | {"w_norm": gaussian.minimizer_norm(program, params, assume)})
+    program, params = models.shipped(name), {"intercept": intercept}
+    assume = gaussian.for_program(program, params, {"d": d, "n": n})
     X, y, queries = episodes(1500, n, d)
     model = tfc.compile(program, params, assume=assume, eps=0.1)
     assert model.check(X, y > 0 if name == "logistic" else y, queries).holds.mean() >= 0.99

@@ -100,7 +100,7 @@ def test_parallel_branches_and_replayed_loops(device, scale):
     engine, recordings = Engine(model.weights(), torch.device(device)), []
     assert max(family.branches for _, heads, _ in engine.layers.values() for family in heads) == 3
     engine.record = lambda work: recordings.append(work) or work  # the same buffers, without a CUDA graph
-    replayed = engine(*(torch.tensor(part[None], device=device) for part in (X, y, scale * queries)))
+    replayed = engine(*(torch.tensor(part[None], device=device) for part in (X, y[:, None], scale * queries)))
     torch.testing.assert_close(replayed[0, :, 0], model(X, y, scale * queries))
     assert recordings
 
@@ -113,7 +113,7 @@ def test_replay_writes_back_a_chain_of_copies():
     model = tfc.compile(program, assume=replace(models.PAPER, d=9, n=12), eps=1e9)
     inputs, engine = models.inside(model), Engine(model.weights(), torch.device("cpu"))
     engine.record = lambda work: work
-    replayed = engine(*(torch.tensor(part[None]) for part in inputs))[0, :, 0]
+    replayed = engine(*(torch.tensor(part).view(1, len(part), -1) for part in inputs))[0, :, 0]
     torch.testing.assert_close(replayed, torch.tensor(tfc.interpret(program, *inputs)))
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn import datasets
+from sklearn import datasets, linear_model, model_selection
 
 import tfcompile as tfc
 from support import models, solvers
@@ -32,3 +32,18 @@ def test_every_query_is_within_its_bound(name, params, table, eps, most_layers):
     assert model.layers <= most_layers
     meant = tfc.interpret(models.shipped(name), X, y, queries, params, standardize=True)
     np.testing.assert_allclose(meant, exact, rtol=1e-9, atol=1e-12)
+
+
+def test_cross_validation_agrees_with_a_grid_search():
+    (rows, labels), n, lams = datasets.load_diabetes(return_X_y=True, scaled=False), 400, (0.1, 0.3, 1, 3)
+    X, y, queries, params = rows[:n], labels[:n], rows[n:], {"lams": lams, "intercept": True}
+    model = tfc.compile(models.shipped("ridge_cv"), params, like=(X, y), standardize=True)
+    scaled, folds = (rows - X.mean(axis=0)) / X.std(axis=0), model_selection.PredefinedSplit(np.arange(n) % 5)
+    grid = {"alpha": [lam * 320 for lam in lams]}  # scikit-learn's penalty is on the sum over the 320 training rows
+    search = model_selection.GridSearchCV(linear_model.Ridge(), grid, scoring="neg_mean_squared_error", cv=folds)
+    losses = -search.fit(scaled[:n], y).cv_results_["mean_test_score"] / 2
+    exact = linear_model.Ridge(alpha=lams[search.best_index_] * n).fit(scaled[:n], y).predict(scaled[n:])
+    outputs = model.run(X, y, queries)
+    assert model.check(X, y, queries) and np.diff(np.sort(losses))[0] > model.certificate.margin == 0.01
+    assert np.abs(outputs["prediction"].numpy() - exact).max() <= model.certificate.value <= 1e-3
+    np.testing.assert_allclose(outputs["choice"][0], np.eye(4)[search.best_index_], atol=1e-9)

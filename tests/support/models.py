@@ -8,8 +8,11 @@ import numpy as np
 from safetensors import safe_open
 
 import tfcompile as tfc
+from tfcompile.audit.inputs import Domain, Recipe
+from tfcompile.audit.report.content import content
 
 PROGRAMS = ("least_squares", "ridge", "lasso", "elastic_net", "nonnegative", "logistic", "poisson", "huber")
+SELECTORS = ("ridge_holdout", "ridge_cv", "mixed_noise", "adaptive", "confident", "link_selection")
 SMALL = tfc.Assumptions(d=3, n=8, x_norm=1.5, y_abs=2, spectrum=(0.1, 1.2), w_norm=1)
 PAPER = tfc.Assumptions(d=20, n=40, x_norm=8, y_abs=6, spectrum=(0.02, 3.5), w_norm=3)
 
@@ -28,11 +31,13 @@ def small(name, assume=SMALL, eps=1e-2, functions="mlp", **params):
     return tfc.Transformer(_checkpoint(name, assume, eps, functions, tuple(params.items())))
 
 
-def inside(model, m=3, seed=0):
-    """Data that meets a model's assumptions."""
-    from tfcompile.audit.inputs import Domain, Recipe
+def report(model):
+    return content(tfc.verify(model))
 
-    X, y, query = (part[0] for part in Domain(model.metadata).build([Recipe(seed, "between", "gaussian", "random")]))
+
+def inside(model, m=3, seed=0, labels="random"):
+    """Data that meets a model's assumptions."""
+    X, y, query = (part[0] for part in Domain(model.metadata).build([Recipe(seed, "between", "gaussian", labels)]))
     queries = np.random.default_rng(seed).standard_normal((m, X.shape[1]))
     queries *= 0.9 * np.linalg.norm(query) / np.linalg.norm(queries, axis=1, keepdims=True)
     assert model.check(X, y, queries)

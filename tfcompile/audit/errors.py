@@ -1,6 +1,7 @@
 """Measures what a certificate bounds: the distance from the graph's exact result, or an objective's gap."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +14,11 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Circuit, Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.linear import single
+from tfcompile.ir.printer import Printer
 from tfcompile.ir.storage import load_circuit, load_graph
 from tfcompile.kernel.descent import match
 from tfcompile.kernel.objective import proximal_map
+from tfcompile.model.check import picks
 from tfcompile.model.fast.engine import Engine
 from tfcompile.model.inputs import prepare
 from tfcompile.model.transformer import Transformer
@@ -25,7 +28,7 @@ def claim_errors(
     model: Transformer, X: Any, y: Any, X_query: Any, engine: str = "auto", digits: int | None = None
 ) -> dict[str, Array]:
     """For each output and query (..., m), the quantity that its certificate bounds. `digits` refines the reference."""
-    batch = prepare(X, y, X_query, None, model.metadata.standardize)
+    batch = prepare(X, y, X_query, model.assumptions, model.metadata.standardize)
     x, labels, queries = batch.numpy()
     graph = load_graph(model.metadata.graph)
     circuit = load_circuit(model.metadata.circuit, graph)
@@ -42,15 +45,31 @@ def claim_errors(
     }
     errors = {}
     with mpmath.workdps(digits or 15):
-        interpreter = Interpreter(x, labels, queries, precise=digits is not None)
+        margins = model.metadata.certificate.margins if model.metadata.certificate else {}
+        interpreter = _as_chosen(graph, outputs, margins, (x, labels, queries), digits is not None)
         for output in graph.outputs:
             if found := [gaps[node] for node in g.walk([output.form]) if isinstance(node, g.Loop) and node in gaps]:
                 error = np.max(found, axis=0)
             else:
-                computed = outputs[output.name].cpu().double().numpy().reshape(*queries.shape[:2], -1)
+                computed = outputs[output.name].cpu().double().numpy().reshape(interpreter.batch, -1, output.form.width)
                 error = distance(computed, interpreter.form(output.form), x.shape[1])
             errors[output.name] = error.reshape(*batch.shape, queries.shape[1])
     return errors
+
+
+def _as_chosen(
+    graph: g.Graph, outputs: Mapping[str, Any], margins: Mapping[str, float], data: tuple[Array, ...], precise: bool
+) -> Interpreter:
+    """Each query gets the model's own weights for each choice, without those that the margin does not allow."""
+    x, labels, queries = data
+    if not (chosen := picks(graph, outputs, len(x))):
+        return Interpreter(x, labels, queries, precise=precise)
+    x, labels = (np.repeat(part, queries.shape[1], axis=0) for part in (x, labels))
+    interpreter = Interpreter(x, labels, queries.reshape(len(x), 1, -1), precise=precise)
+    for choice, weights in chosen.items():
+        margin = margins.get(Printer(graph).name(choice), float(choice.margin))
+        interpreter.picks[choice] = weights.reshape(len(x), 1, -1), margin
+    return interpreter
 
 
 def distance(computed: Array, exact: Array, n: int) -> Array:
@@ -69,9 +88,8 @@ def state_after(
     probe = replace(
         weights, schedule=weights.schedule[:layers], readout=np.eye(weights.width, dtype=weights.embed.dtype)[channels]
     )
-    values = (
-        Engine(probe, model.embed.device)(*(torch.tensor(part).to(model.embed) for part in data)).cpu().double().numpy()
-    )
+    x, y, queries = (torch.tensor(part).to(model.embed) for part in data)
+    values = Engine(probe, model.embed.device)(x, y.reshape(*x.shape[:2], -1), queries).cpu().double().numpy()
     return np.split(values, np.cumsum([register.width for register in repeat.carried])[:-1], axis=2)
 
 
@@ -87,7 +105,7 @@ def gap(interpreter: Interpreter, loop: g.Loop, points: Array) -> Array:
         loss = -sum(weight / 2 * step * (point - best) for weight, step in zip(weights, moves, strict=True))
         gaps.append((loss + _penalty(proximal_map(descent), point) - _penalty(proximal_map(descent), best)).sum(axis=2))
     size = float(abs(descent.pulls[0][0]) if loop.rate is None else loop.rate)
-    return np.asarray(np.concatenate(gaps, axis=1) / size)
+    return np.where(interpreter.taken(loop.guards)[:, None], np.concatenate(gaps, axis=1) / size, 0)
 
 
 def _penalty(proximal: Any, point: Array) -> Array:

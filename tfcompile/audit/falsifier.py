@@ -83,7 +83,7 @@ class _Search:
     def offer(self, batch: Example, method: str) -> float:
         """Keeps the worst of those that are inside, and returns its ratio."""
         tick()
-        inside = self.domain.holds(batch)
+        inside = self.model.check(*batch).holds.all(axis=1)
         if not inside.any():
             return 0.0
         batch = Example(*(part[inside] for part in batch))

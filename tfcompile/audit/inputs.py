@@ -7,10 +7,9 @@ import numpy as np
 
 from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.weights import Array
-from tfcompile.ir import graph as g
 from tfcompile.ir import measure
+from tfcompile.ir.choices import Test
 from tfcompile.ir.interpreter import Interpreter
-from tfcompile.ir.linear import single
 from tfcompile.ir.storage import load_graph
 from tfcompile.model.check import assumed_loops, check
 from tfcompile.model.inputs import prepare
@@ -18,12 +17,12 @@ from tfcompile.model.inputs import prepare
 SPECTRA = ("ends", "low", "high", "between")
 ROWS = ("flat", "gaussian", "longest")
 DIRECTIONS = ("least", "greatest", "random")
-LABELS = (*DIRECTIONS, "signs", "constant")
+LABELS = (*DIRECTIONS, "signs", "constant", "binary")
 _INSIDE = 1 - 1e-9  # keeps a value at its limit from rounding past it
 
 
 class Example(NamedTuple):
-    """X is (n, d), y is (n,), and X_query is (m, d); or each with a batch in front."""
+    """X is (n, d), y is (n,) or (n, k), and X_query is (m, d); or each with a batch in front."""
 
     X: Array
     y: Array
@@ -53,13 +52,14 @@ class Domain:
         low, high = self.graph.labels
         self.low = -self.assumed.y_abs if low is None else max(low, -self.assumed.y_abs)
         self.high = self.assumed.y_abs if high is None else min(high, self.assumed.y_abs)
-        self.centred = metadata.standardize or any(
-            z is not single(g.Features(self.graph.d)) for z, _ in self.graph.fits
-        )
+        self.centred = metadata.standardize or any(len(z.terms) > 1 for z, _ in self.graph.fits)
+        self.tested = any(isinstance(node, Test) for node in self.graph.nodes)
         self.spectrum = (self.graph.fits and self.assumed.spectrum) or (0.0, self.assumed.x_norm**2)
 
     def holds(self, batch: Example) -> Array:
-        return np.asarray(check(self.metadata, prepare(*batch, None, self.metadata.standardize)).holds.all(axis=1))
+        return np.asarray(
+            check(self.metadata, prepare(*batch, self.assumed, self.metadata.standardize)).holds.all(axis=1)
+        )
 
     def build(self, recipes: list[Recipe]) -> Example:
         """A batch that aims to be inside; `holds` says where it is."""
@@ -85,8 +85,12 @@ class Domain:
         mixture = random.standard_normal(rank)
         along = {"least": np.eye(rank)[-1], "greatest": np.eye(rank)[0], "random": mixture / np.linalg.norm(mixture)}
         shapes = {name: left[:, :rank] @ unit for name, unit in along.items()}
-        shape = (shapes | {"signs": random.choice([-1.0, 1.0], n), "constant": np.ones(n)})[recipe.labels]
+        shape = (shapes | {"constant": np.ones(n)}).get(recipe.labels, random.choice([-1.0, 1.0], n))
         y = (self.low + self.high) / 2 + (self.high - self.low) / 2 * recipe.label_size * shape / np.abs(shape).max()
+        if recipe.labels == "binary":
+            y = (shapes[recipe.query] > 0).astype(float)
+        if self.assumed.k > 1:
+            y = np.stack([y, *(random.permutation(y) for _ in range(self.assumed.k - 1))], axis=1)
         query = (
             along[recipe.query] @ right[:rank] if rank == d or recipe.query != "random" else random.standard_normal(d)
         )
@@ -124,18 +128,22 @@ class Domain:
         return x
 
     def _refitted(self, x: Array) -> Array:
-        """Where a fit's features are a function of x, stretches x as they would need to be stretched."""
+        """Where a fit's features are a function of x or have fewer rows, stretches x as they would need it."""
         (low, high), fits = self.spectrum, [fit for fit in self.graph.fits if fit[0].width == self.graph.d]
-        for features, rows in fits * 20 if self.assumed.spectrum and not self.metadata.standardize else ():
-            z = np.nan_to_num(Interpreter(x, np.zeros(x.shape[:2]), x[:, :0]).rows(features, rows))
-            values, vectors = np.linalg.eigh(z.swapaxes(1, 2) @ z / rows.count)
-            good = (values[:, -1] <= high) & (values[:, 0] >= low if low else True)
-            if good.all():
+        for turn in range(20 if self.assumed.spectrum and not self.metadata.standardize else 0):
+            before, margin = x, 0.02 + turn / 100
+            for features, rows in fits:
+                z = Interpreter(x, np.zeros((*x.shape[:2], self.graph.k)), x[:, :0]).rows(features, rows)
+                z = np.nan_to_num(z)
+                values, vectors = np.linalg.eigh(z.swapaxes(1, 2) @ z / rows.count)
+                if (good := (values[:, -1] <= high) & (values[:, 0] >= low if low else True)).all():
+                    continue
+                aimed = np.clip(values, (1 + margin) * low, (1 - margin) * high)
+                stretch = np.sqrt(np.clip(np.maximum(aimed, 1e-300) / np.maximum(values, 1e-300), 0.25, 4))
+                moved = self._capped(x @ (vectors * stretch[:, None]) @ vectors.swapaxes(1, 2))
+                x = np.where((~good[:, None] & np.isin(np.arange(x.shape[1]), rows.indices))[..., None], moved, x)
+            if x is before:
                 break
-            stretch = np.sqrt(np.clip(np.clip(values, 1.02 * low, 0.98 * high) / np.maximum(values, 1e-300), 0.25, 4))
-            x = np.where(
-                good[:, None, None], x, self._capped(x @ (vectors * stretch[:, None]) @ vectors.swapaxes(1, 2))
-            )
         return x
 
     def _shortened(self, x: Array, y: Array) -> Array:
@@ -145,9 +153,9 @@ class Domain:
             return y
 
         def norms(labels: Array) -> Array:
-            return np.asarray(
-                np.max([measure.minimizer_norm(Interpreter(x, labels, x[:, :0]), loop) for loop in loops], axis=0)
-            )
+            solver = Interpreter(x, labels, x[:, :0])
+            found = [np.where(solver.taken(loop.guards), measure.minimizer_norm(solver, loop), 0) for loop in loops]
+            return np.asarray(np.max(found, axis=0))
 
         limit, centre = self.assumed.w_norm or 0.0, 0.0 if self.graph.labels == (None, None) else None
         for turn in range(8):
@@ -157,5 +165,5 @@ class Domain:
                 constants = {(self.low + self.high) / 2, *np.clip([0.0, 1.0], self.low, self.high).tolist()}
                 centre = min(sorted(constants, key=abs), key=lambda c: round(float(norms(np.full_like(y, c)).max()), 9))
             share = np.clip(limit * (1 - 1e-6 * 5.0**turn) / np.maximum(found, 1e-300), 0.05, 1)
-            y = centre + (y - centre) * np.where(found <= limit * (1 - 1e-7), 1, share)[:, None]
+            y = centre + (y - centre) * np.where(found <= limit * (1 - 1e-7), 1, share).reshape(-1, *[1] * (y.ndim - 1))
         return y

@@ -8,13 +8,14 @@ from tfcompile.audit import inputs
 from tfcompile.audit.errors import distance, gap, state_after
 from tfcompile.audit.verification import Audit
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Choice
 from tfcompile.ir.circuit import Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.kernel.arithmetic import above, precise
 from tfcompile.kernel.derivation import reevaluate, support
 from tfcompile.model.transformer import Transformer
 
-_POINTS = 12
+_POINTS, _LOOPS = 12, 4
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,29 @@ class Progress:
 
 
 def progress(audit: Audit) -> tuple[list[Progress], int]:
-    """For each outermost loop; and the number of data sets, which are structured extremes."""
+    """For a few loops; and the number of data sets, which are structured extremes."""
     domain = inputs.Domain(audit.checkpoint.metadata)
     recipes = [
         inputs.Recipe(0, spectrum, "flat", along, along) for spectrum in inputs.SPECTRA for along in inputs.DIRECTIONS
     ]
+    recipes += [inputs.Recipe(0, spectrum, "flat", "binary", "random") for spectrum in inputs.SPECTRA] * domain.tested
     batch = domain.build(recipes)
     inside = domain.holds(batch)
     if not inside.any():
         return [], 0
     data = inputs.Example(*(part[inside] for part in batch))
+    found = []
+    for repeat in _shown(audit):
+        if (taken := Interpreter(*data).taken(repeat.loop.guards)).any():
+            found.append(_of_loop(audit, repeat, inputs.Example(*(part[taken] for part in data))))
+    return found, len(data.X)
+
+
+def _shown(audit: Audit) -> list[Repeat]:
+    """The longest of the outermost loops. One that follows a choice has no single exact state."""
     loops = [item for item in audit.circuit.body if isinstance(item, Repeat)]
-    return [_of_loop(audit, repeat, data) for repeat in loops], len(data.X)
+    loops = [item for item in loops if not any(isinstance(node, Choice) for node in g.walk(item.loop.operands))]
+    return sorted(loops, key=lambda item: item.time - item.end)[:_LOOPS]
 
 
 def _of_loop(audit: Audit, repeat: Repeat, data: inputs.Example) -> Progress:

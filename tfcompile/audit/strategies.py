@@ -17,7 +17,7 @@ def recipes() -> st.SearchStrategy[Recipe]:
 def examples(model: Transformer) -> st.SearchStrategy[Example]:
     """Triples (X, y, X_query) on which `model.check` holds: extreme spectra, and rows and labels at their limits."""
     domain = Domain(model.metadata)
-    batches = recipes().map(lambda recipe: domain.build([recipe])).filter(lambda batch: bool(domain.holds(batch)[0]))
+    batches = recipes().map(lambda recipe: domain.build([recipe])).filter(lambda batch: bool(model.check(*batch)))
     return batches.map(lambda batch: Example(*(part[0] for part in batch)))
 
 

@@ -62,6 +62,8 @@ def _compare(stored: Evidence, derived: Evidence) -> None:
                 raise CheckError(f"certificate.{kind}[{index}] ({name}): {difference}")
         if len(theirs) != len(ours):
             raise CheckError(f"the certificate has {len(theirs)} {kind}, and the checker derives {len(ours)}")
+    if stored.margins != derived.margins:
+        raise CheckError(f"the certificate states the margins {stored.margins}; the checker derives {derived.margins}")
     for said, found in zip(stored.claims, derived.claims, strict=True):
         if said.value < found.value:
             raise CheckError(

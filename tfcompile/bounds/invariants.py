@@ -67,16 +67,16 @@ def _outward(value: float, direction: int, room: float) -> float:
 
 def settle(fresh: Callable[[], Setting], circuit: Circuit, tables: Tables) -> tuple[Circuit, Analysis]:
     """Starts from the circuit's plan, and adjusts it until the derivation's demands are met."""
-    invariants, shrunk = dict(circuit.plan.invariants), set()
+    invariants, margins, shrunk = dict(circuit.plan.invariants), circuit.plan.margins, set()
     for attempt in range(_PASSES):
         tick()
-        analysis = analyse(fresh(), replace(circuit, plan=Plan({}, {}, invariants)), tables)
+        analysis = analyse(fresh(), replace(circuit, plan=Plan({}, {}, invariants, margins)), tables)
         demands: dict[tuple[str, str], float] = {}
         for needed in analysis.setting.derivation.requirements:
             demands[needed.kind, needed.site] = max(demands.get((needed.kind, needed.site), 0.0), float(needed.small))
         changed = []
         for (kind, site), demand in demands.items():
-            if kind == "mask":
+            if kind not in ("radius", "drift"):
                 continue
             demand /= float(analysis.setting.u) if kind == "drift" else 1
             have = getattr(invariants[site], kind)
@@ -92,7 +92,7 @@ def settle(fresh: Callable[[], Setting], circuit: Circuit, tables: Tables) -> tu
         elif not changed:
             masks = {site: 2.0 ** math.frexp(demand)[1] for (kind, site), demand in demands.items() if kind == "mask"}
             built = dict(tables.tables) if isinstance(tables, Builder) else {}
-            return replace(circuit, plan=Plan(masks, built, invariants)), analysis
+            return replace(circuit, plan=Plan(masks, built, invariants, margins)), analysis
     default = "one step's rounding grows with the state, faster than the steps shrink it", "use float64, or fewer steps"
     raise NoBall(
         *next((analysis.findings.warnings[site] for site in changed if site in analysis.findings.warnings), default)

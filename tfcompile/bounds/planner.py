@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from tfcompile.bounds.invariants import Builder, imagined, settle
 from tfcompile.bounds.knots import TooManyKnots
 from tfcompile.bounds.step_sizes import has_one_basin, is_flat
-from tfcompile.bounds.tolerance import Trade
+from tfcompile.bounds.tolerance import DECISIONS, Trade
 from tfcompile.errors import CertificationError, Source, ToleranceError
 from tfcompile.format import limits
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Choice
 from tfcompile.ir.circuit import Circuit, Invariant, Plan, Repeat, Round, descend
 from tfcompile.kernel.arithmetic import Overflow, precise
+from tfcompile.kernel.derivation import Requirement
 from tfcompile.kernel.descent import match
 from tfcompile.kernel.evidence import budget, claimed
 from tfcompile.kernel.findings import Findings
@@ -20,6 +22,10 @@ from tfcompile.kernel.objective import proximal_map
 from tfcompile.kernel.setting import Setting
 
 _SHORT = 8  # steps up to which a loop of no known form is bounded step by step from the first
+
+
+class Undecided(CertificationError):
+    """Errors alone could change a choice or a test."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ def plan(problem: Problem, eps: float) -> Circuit:
         except CertificationError as error:
             failures.append(error)
     failure = failures[0]
-    if not isinstance(failure, ToleranceError | Overflow) and not searches:
+    if isinstance(failure, Undecided) or (not isinstance(failure, ToleranceError | Overflow) and not searches):
         raise failure
     best = min((search.best(eps) for search in searches), default=math.inf)
     reached = f"the best found is {best:g}" if math.isfinite(best) else "no tolerance can be certified"
@@ -120,20 +126,45 @@ class _Search:
                 *(self._in_a_loop(settings[-1].findings) or (error.cause, error.hint, error.source))
             ) from None
         self.trade = Trade(analysis, self.open, self.most)
+        if (margins := self.trade.wider_margins) and max(margins.values()) < 1e290:
+            widened = replace(self.circuit, plan=replace(self.circuit.plan, margins=margins))
+            self.circuit, analysis = settle(problem.setting, widened, imagined({}))
+            self.trade = Trade(analysis, self.open, self.most)
 
     def attempt(self, eps: float) -> Circuit:
-        problem, trade, circuit = self.problem, self.trade, self.circuit
+        problem, trade, circuit, close, unmet = self.problem, self.trade, self.circuit, False, list[Requirement]()
         for share in (0.97, 0.9, 0.7, 0.4, 0.1):
+            if (found := trade.hopeless) is not None:
+                raise self._undecided(*found)
             if trade.floor >= eps:
                 break
             counts, errors = trade.choose(eps, share)
             circuit, analysis = settle(problem.setting, problem.circuit(counts, circuit.plan), imagined(errors))
             if errors:
                 circuit, analysis = settle(problem.setting, circuit, Builder(errors))
-            if all(claimed(bound) <= eps for found in analysis.conclusions for bound in (found.bound, found.distance)):
+            unmet = [needed for needed in analysis.setting.derivation.requirements if needed.kind in DECISIONS]
+            unmet = [needed for needed in unmet if not needed.met]
+            close = all(claimed(bound) <= eps for c in analysis.conclusions for bound in (c.bound, c.distance))
+            if close and not unmet:
                 return circuit
             trade = Trade(analysis, self.open, self.most)
+        if close and unmet:
+            raise self._undecided(unmet[0], float(unmet[0].small))
         raise ToleranceError(*self._obstacle(trade))
+
+    def _undecided(self, needed: Requirement, least: float) -> CertificationError:
+        """No tolerance helps where errors alone could change a decision."""
+        setting = self.problem.setting()
+        node = next(node for node in self.graph.nodes if setting.printer.name(node) == needed.site)
+        loop = self._in_a_loop(self.trade.analysis.findings)
+        more = f"; {loop[0]}" if loop else ""
+        also = "narrow the assumptions" + " or use float64" * (float(setting.u) > 1e-10)
+        if isinstance(node, Choice):
+            cause = f"the margin {float(node.margin):.3g} is too small for the rounding of the losses"
+            enough = 4 * float(node.margin) * least / float(needed.large)
+            return Undecided(cause + more, f"raise the margin to {enough:.1g}, or {also}", self.graph.sources.get(node))
+        cause = f"the test's value may err by {least:.3g}, and picking a branch allows {float(needed.large):.3g}"
+        return Undecided(cause + more, f"widen the test's ramp, or {also}", self.graph.sources.get(node))
 
     def best(self, eps: float) -> float:
         """Nearly the least tolerance above eps at which `attempt` succeeds."""

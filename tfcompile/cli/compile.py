@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -51,12 +50,7 @@ def command(
     elif label is not None:
         raise InputError("--label names a column of the table that --like gives")
     else:
-        assume = replace(gaussian.gaussian(given.get("d", 20), given.get("n", 40)), **given)
-        if spectrum is None and assume.spectrum and assume.spectrum[0] * assume.d > assume.x_norm**2:
-            assume = replace(assume, spectrum=None)  # rows this short are not Gaussian
-        if w_norm is None:
-            assume = replace(assume, w_norm=gaussian.minimizer_norm(function, values, assume))
-        model = build(assume=assume)
+        model = build(assume=gaussian.for_program(function, values, given))
     model.save(output)
     if json:
         say_json(summary.fields(model))

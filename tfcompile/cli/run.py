@@ -21,6 +21,8 @@ def command(
     nothing does. The exit status is 3 if a row is outside the assumptions.
     """
     from tfcompile.interop import tables
+    from tfcompile.ir.choices import Choice, weights_output
+    from tfcompile.ir.storage import load_graph
     from tfcompile.model.transformer import load
 
     loaded = load(model).to(options.device(device))
@@ -38,6 +40,9 @@ def command(
     cells = [(key, values.tolist()) for key, values in shown.items()]
     cells.append(("bound", [bound if holds else None for holds in checked.holds]))
     cells += [(key, values.tolist()) for key, values in others if values.ndim == 1]
+    graph = load_graph(loaded.metadata.graph)
+    chosen = {weights_output(graph, node) for node in graph.nodes if isinstance(node, Choice)}
+    cells += [(f"{key}[{i}]", p.tolist()) for key, values in others if key in chosen for i, p in enumerate(values.T)]
     say(tables.csv_text([key for key, _ in cells], zip(*(values for _, values in cells), strict=True)).rstrip("\n"))
     if certificate is None and loaded.metadata.certificate is not None:
         warn(f"{model} was edited after it was certified, so no bound is given")

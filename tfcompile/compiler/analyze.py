@@ -20,6 +20,7 @@ from tfcompile.format.assumptions import Assumptions
 from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Circuit, Invariant, Plan
 from tfcompile.ir.constants import exact as exact_number
+from tfcompile.kernel import lemmas
 from tfcompile.kernel.derivation import Bound, support
 from tfcompile.kernel.execution import Analysis
 from tfcompile.kernel.machine import TableFacts
@@ -101,7 +102,7 @@ def _known(output: str, names: list[str]) -> str:
 def _traced(program: Program, found: sampling.Sampled) -> tuple[g.Graph, dict[Expr, Expr], dict[g.Loop, Expr]]:
     """The graph with symbolic step sizes, the sample with those, and the loops whose steps are symbols."""
     d, n = [size if isinstance(size, Expr) else None for size in (found.symbolic.d, found.symbolic.n)]
-    trace = Trace(found.numeric.d, found.numeric.n, dict(found.sample), d, n)
+    trace = Trace(found.numeric.d, found.numeric.n, found.numeric.k, dict(found.sample), d, n)
     raw = trace_program(program, found.params, trace)
     chosen, sample, names = resolve.from_assumptions(trace, found.numeric), dict(found.sample), {}
     for step in trace.open_steps:
@@ -115,7 +116,8 @@ def _traced(program: Program, found: sampling.Sampled) -> tuple[g.Graph, dict[Ex
 
 def _coefficients(graph: g.Graph) -> Counter[Any]:
     forms = [*(output.form for output in graph.outputs), *(form for node in graph.nodes for form in node.operands)]
-    return Counter([*(c for form in forms for _, c in form), *(n.curve for n in graph.nodes if isinstance(n, g.Map))])
+    curves = (node.curve for node in graph.nodes if isinstance(node, g.Map))
+    return Counter([*(c for form in forms for _, c in form), *curves])
 
 
 class _Symbolic:
@@ -130,7 +132,11 @@ class _Symbolic:
                 raise InputError(
                     "the program picks, joins or counts coordinates, so d must be a number", "give d a number"
                 )
-        sample |= {_APPROXIMATION: sympy.Rational(1, 10**9)} | dict.fromkeys(sizes.TABLE_MEANINGS, sympy.Integer(100))
+        if isinstance(assume.n, Expr):
+            other = _traced(program, sampling.sampled(params, assume, beta, 13, 29))[0]
+            if _coefficients(graph) != _coefficients(other):
+                raise InputError("the program counts some of the rows, so n must be a number", "give n a number")
+        sample |= {_APPROXIMATION: sympy.Rational(1, 10**9)} | dict.fromkeys(sizes.MEANINGS, sympy.Integer(100))
         self.counts: dict[str, Expr] = {}
         problem = planner.Problem(
             lambda: Setting(graph, found.symbolic, dtype, sample, self.counts),
@@ -196,14 +202,14 @@ class _Symbolic:
         meanings = {
             s: text for s, text in derivation.meanings.items() if s not in (*leaves, *open_counts, setting.u.constant)
         }
-        return self._published(result, meanings | sizes.TABLE_MEANINGS, getattr(eps, "free_symbols", set()))
+        return self._published(result, meanings | sizes.MEANINGS, getattr(eps, "free_symbols", set()))
 
     def _exact_leaves(self, open_counts: list[Expr]) -> dict[Expr, Expr]:
         """The numbers that the user or the program fixed, which the derivation had given symbols."""
         setting, findings = self.analysis.setting, self.analysis.findings
         fixed = [setting.d, setting.n, setting.x_norm, setting.y_abs, setting.w_norm, *(setting.spectrum or ())]
         symbols = {bound.constant for bound in (*filter(None, fixed), *findings.counts.values())}
-        symbols |= {s for s in setting.derivation.meanings if s.name.partition("_")[0] in ("eta", "lam")}
+        symbols |= {s for s in setting.derivation.meanings if s.name.partition("_")[0] in ("eta", "lam", "gamma")}
         given = setting.derivation.given
         return {symbol: given[symbol] for symbol in symbols if symbol in given and symbol not in open_counts}
 
@@ -251,7 +257,8 @@ def _expanded(steps: list[Bound], leaves: Mapping[Expr, Expr]) -> dict[Bound, Ex
         lengths[step] = 1 + sum(lengths[bound] for bound in step.inputs)
         if lengths[step] > _LONGEST:
             raise InputError("the formulas are too long to write out", "compile the program, and read its audit")
-        formula = step.formula([formulas[bound] for bound in step.inputs])
+        inputs = [formulas[bound] for bound in step.inputs]
+        formula = sizes.greatest(inputs) if step.lemma is lemmas.LARGER else step.formula(inputs)
         formulas[step] = formula.xreplace(leaves) if step.lemma is None else formula
     return formulas
 

@@ -12,7 +12,7 @@ from tfcompile.kernel.timeline import timeline
 from tfcompile.kernel.wiring import Vector, Wiring, stored
 
 
-def emit(circuit: Circuit, d: int, n: int, dtype: str) -> tuple[Weights, tuple[tuple[str, ...], ...]]:
+def emit(circuit: Circuit, inputs: int, n: int, dtype: str) -> tuple[Weights, tuple[tuple[str, ...], ...]]:
     """The tensors, and what each block's heads compute."""
     wiring, room = Wiring(circuit, n), limits.WEIGHTS
 
@@ -54,7 +54,7 @@ def emit(circuit: Circuit, d: int, n: int, dtype: str) -> tuple[Weights, tuple[t
         blocks.append(block)
         labels.append(tuple(head.label for head in heads))
     roles, constants = wiring.roles()
-    embed, schedule = np.eye(circuit.width, d + 1, dtype=dtype), np.array(places, np.int64)[ids]
+    embed, schedule = np.eye(circuit.width, inputs, dtype=dtype), np.array(places, np.int64)[ids]
     return Weights(embed, roles, stack([constants])[0], tuple(blocks), schedule, stack([wiring.readout()])[0]), tuple(
         labels
     )

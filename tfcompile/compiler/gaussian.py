@@ -1,14 +1,18 @@
 """Default assumptions: met by the Gaussian task, x ~ N(0, I), w ~ N(0, I/d), y = ⟨x, w⟩, with probability 0.99."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from tfcompile.compiler import like
+from tfcompile.compiler.normalize import normalize
 from tfcompile.format.assumptions import Assumptions
+from tfcompile.ir.constants import UNIT
+from tfcompile.ir.graph import Graph
 from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program, trace_program
 
@@ -19,46 +23,59 @@ def _chi(dimension: int, risk: float) -> float:
     return math.sqrt(special.chdtri(dimension, risk))
 
 
-def _least_singular_value(rows: int, columns: int) -> float:
+def _least_singular_value(rows: int, columns: int, risk: float) -> float:
     """The better of two tail bounds: Gaussian concentration, and one from the density, which suits few rows."""
     if rows < columns:
         return 0.0
     spare = rows - columns + 1
-    density = spare / (math.e * math.sqrt(rows)) * (_RISK * math.sqrt(2 * math.pi * spare)) ** (1 / spare)
-    return max(density, math.sqrt(rows) - math.sqrt(columns) - math.sqrt(-2 * math.log(_RISK)))
+    density = spare / (math.e * math.sqrt(rows)) * (risk * math.sqrt(2 * math.pi * spare)) ** (1 / spare)
+    return max(density, math.sqrt(rows) - math.sqrt(columns) - math.sqrt(-2 * math.log(risk)))
 
 
-def gaussian(d: int, n: int) -> Assumptions:
-    """There is room for label noise up to 1, and for an intercept, which costs a row or adds a column."""
-    Assumptions(d, n, 0, 0)  # refuses sizes that are not positive
-    greatest = math.sqrt(n) + math.sqrt(d + 1) + math.sqrt(-2 * math.log(_RISK))
-    spectrum = _least_singular_value(n - 1, d + 1) ** 2 / n, greatest**2 / n
-    y_abs = math.hypot(_weight_norm(d), 1) * _chi(1, _RISK / n)
-    return Assumptions(
-        d, n, _shown(_chi(d, _RISK / (n + 1))), _shown(y_abs), (_shown(spectrum[0]), _shown(spectrum[1]))
-    )
+def gaussian(d: int, n: int, k: int = 1, fitted: Collection[int] = ()) -> Assumptions:
+    """`fitted` counts the rows of each set that is fitted, by default all n.
+
+    There is room for label noise up to 1, and for an intercept, which costs a row or adds a column.
+    """
+    Assumptions(d, n, 0, 0, k=k)  # refuses sizes that are not positive
+    risk = _RISK / max(len(fitted), 1)
+    least = min(_least_singular_value(rows - 1, d + 1, risk) ** 2 / rows for rows in fitted or [n])
+    most = max((1 + (math.sqrt(d + 1) + math.sqrt(-2 * math.log(risk))) / rows**0.5) ** 2 for rows in fitted or [n])
+    x_norm, y_abs = _chi(d, _RISK / (n + 1)), math.hypot(_weight_norm(d, k), 1) * _chi(1, _RISK / n / k)
+    return Assumptions(d, n, _shown(x_norm), _shown(y_abs), (_shown(least), _shown(most)), k=k)
 
 
-def minimizer_norm(program: Program, params: Mapping[str, Any], assumptions: Assumptions) -> float | None:
+def for_program(program: Program, params: Mapping[str, Any], given: Mapping[str, Any]) -> Assumptions:
+    """`given` holds assumptions that replace the defaults."""
+    sizes = given.get("d", 20), given.get("n", 40), given.get("k", 1)
+    gaussian(*sizes)
+    trace = Trace(*sizes)
+    raw = trace_program(program, params, trace)
+    graph, _ = normalize(raw, {step.size: UNIT / 1000 for step in trace.open_steps})
+    assumed = replace(gaussian(*sizes, [rows.count for rows in {rows for _, rows in graph.fits}]), **given)
+    if "spectrum" not in given and assumed.spectrum and assumed.spectrum[0] * assumed.d > assumed.x_norm**2:
+        assumed = replace(assumed, spectrum=None)  # rows this short are not Gaussian
+    return assumed if "w_norm" in given else replace(assumed, w_norm=_minimizer_norm(trace, raw, graph.labels, assumed))
+
+
+def _minimizer_norm(trace: Trace, raw: Graph, labels: tuple[Any, Any], assumptions: Assumptions) -> float | None:
     """Half again the longest minimizer on seeded episodes, with labels of the kind that the program's loss takes."""
     d, n, random = assumptions.d, assumptions.n, np.random.default_rng(0)
-    trace = Trace(d, n)
-    raw = trace_program(program, params, trace)
     count = min(max(2_000_000 // (n * d * d), 4), 128)  # large episodes differ little
-    x, w = random.standard_normal((count, n, d)), random.standard_normal((count, d, 1)) / math.sqrt(d)
-    scores, (low, high) = (x @ w)[..., 0], raw.labels
+    x, w = random.standard_normal((count, n, d)), random.standard_normal((count, d, trace.k)) / math.sqrt(d)
+    scores, (low, high) = x @ w, labels
     if low is not None and high is not None:
         y = np.where(scores > 0, high, low)
     else:
-        y = np.clip(scores + random.uniform(0, 0.5, (count, 1)) * random.standard_normal((count, n)), low, high)
+        y = np.clip(scores + random.uniform(0, 0.5, (count, 1, 1)) * random.standard_normal(scores.shape), low, high)
     norms = like.minimizer_norms(trace, raw, x, y, assumptions)
     return (
         _shown(1.5 * max(norms[np.isfinite(norms)].max(), _weight_norm(d) / 1.5)) if np.isfinite(norms).any() else None
     )
 
 
-def _weight_norm(d: int) -> float:
-    return _chi(d, _RISK) / math.sqrt(d)
+def _weight_norm(d: int, k: int = 1) -> float:
+    return _chi(d, _RISK / k) / math.sqrt(d)
 
 
 def _shown(value: float) -> float:

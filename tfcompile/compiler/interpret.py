@@ -34,7 +34,7 @@ def interpret(
     """
     batch = prepare(X, y, X_query, None, standardize)
     x, labels, queries = batch.numpy()
-    trace = Trace(x.shape[2], x.shape[1])
+    trace = Trace(x.shape[2], x.shape[1], labels.shape[2])
     graph = trace_program(program, params, trace)
     if (wanted := next((named for named in graph.outputs if named.name == output), None)) is None:
         raise InputError(f"the program has no output {output!r}; it has {', '.join(o.name for o in graph.outputs)}")

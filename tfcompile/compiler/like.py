@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcompile.bounds.step_sizes import overshoots, refuse_without_minimizer
+from tfcompile.bounds.step_sizes import is_flat, overshoots, refuse_without_minimizer
 from tfcompile.compiler import resolve
 from tfcompile.compiler.normalize import normalize
 from tfcompile.errors import InputError
@@ -27,20 +27,21 @@ def measured(trace: Trace, raw: g.Graph, x: Array, y: Array, headroom: float, gi
     """x is (batch, n, d). `given` holds assumptions that replace the measured ones."""
     if not isinstance(headroom, int | float) or not 1 <= headroom < math.inf:
         raise InputError(f"headroom must be a number of at least 1, not {headroom!r}")
-    low, high = raw.labels
-    for outside in y[(y < (-math.inf if low is None else low)) | (y > (math.inf if high is None else high))][:1]:
-        raise InputError(f"the program's loss needs labels {measure.label_domain(raw)}, and the data has {outside:g}")
     graph, _ = normalize(raw, resolve.first_sizes(trace, x, y))
-    interpreter = Interpreter(x, y, x[:, :0])
-    fits = graph.fits or [(single(g.Features(trace.d)), g.Rows(((0, trace.n, 1),)))]
-    lows, highs = zip(*(measure.spectrum(interpreter, *fit) for fit in fits), strict=True)
-    least, most = float(np.min(lows)), float(np.max(highs))
-    found = {
+    low, high = graph.labels
+    for outside in y[(y < (-math.inf if low is None else low)) | (y > (math.inf if high is None else high))][:1]:
+        raise InputError(f"the program needs labels {measure.interval(low, high)}, and the data has {outside:g}")
+    interpreter, ends = Interpreter(x, y, x[:, :0]), []
+    for features, rows in graph.fits or [(single(g.Features(trace.d)), g.Rows(((0, trace.n, 1),)))]:
+        taken, found = interpreter.taken(g.guards(features)), np.array(measure.spectrum(interpreter, features, rows))
+        ends.append(found[:, taken if taken.any() else np.isfinite(found[1])])  # an unseen branch is measured anyway
+    least, most = float(np.hstack(ends)[0].min()), float(np.hstack(ends)[1].max())
+    sizes = {
         "x_norm": measure.norms(x).max() * headroom,
         "y_abs": np.abs(y).max() * headroom,
         "spectrum": (least / headroom if least > _SINGULAR * most else 0.0, most * headroom),
     }
-    assumptions = Assumptions(trace.d, trace.n, **(found | given))
+    assumptions = Assumptions(trace.d, trace.n, k=trace.k, **(sizes | given))
     if "w_norm" in given:
         return assumptions
     largest = minimizer_norms(trace, raw, x, y, assumptions).max()
@@ -60,7 +61,12 @@ def minimizer_norms(trace: Trace, raw: g.Graph, x: Array, y: Array, assumptions:
     if not descents or (not trace.open_steps and any(overshoots(setting, loops[loop]) for loop in descents)):
         return np.full(len(x), np.inf)
     solver = resolve.from_data(trace, raw, x, y, x[:, :0])
-    return np.asarray(np.max([measure.minimizer_norm(solver, loop) for loop in descents], axis=0))
+    taken = [solver.taken(loop.guards) for loop in descents]
+    # The examples say nothing of a branch that none takes, so the norms are derived instead, where that is possible.
+    steps = filter(None, (match(loops[loop], loops[loop].phases[0]) for loop in descents))
+    if not all(map(np.any, taken)) and not any(is_flat(setting, step) for step in steps):
+        return np.full(len(x), np.inf)
+    return np.asarray(np.max(np.where(taken, [measure.minimizer_norm(solver, loop) for loop in descents], 0), axis=0))
 
 
 def refuse_impossible(setting: Setting) -> None:
@@ -79,8 +85,8 @@ def refuse_impossible(setting: Setting) -> None:
                 )
         if least > 0 and rows.count < features.width:
             raise InputError(
-                f"the spectrum's low end is {least:g}, but {rows.count} rows of {features.width} features always have "
-                "the eigenvalue 0",
+                f"the spectrum's low end is {least:g}, but a fit's {rows.count} rows of {features.width} features "
+                "always have the eigenvalue 0",
                 "set the low end to 0",
             )
         if features is single(g.Features(setting.graph.d)) and least * features.width > float(setting.x_norm) ** 2 * (

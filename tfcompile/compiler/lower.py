@@ -5,14 +5,17 @@ Independent branches thus share layers, and loops run side by side. What a loop 
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import singledispatchmethod
 from typing import Any
 
+from tfcompile.errors import CertificationError
 from tfcompile.ir import circuit as c
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Blend, Branch, Choice, Given, Stage, Test, When, both_shares, innermost
 from tfcompile.ir.constants import UNIT, is_irrational
 from tfcompile.ir.linear import Coefficient, Matrix, compose, single, zero
 from tfcompile.ir.printer import Printer
@@ -24,7 +27,7 @@ def lower(graph: g.Graph, counts: Mapping[str, int], functions: str) -> c.Circui
     """`counts` gives the steps of fixed-point loops; `functions` puts sums of ReLUs in the "mlp" or in "heads"."""
     shared = _Lowering(graph, Printer(graph), counts, functions == "heads")
     top = _Scope(shared, None, -1, "")
-    for node in (g.Features(graph.d), g.Label(), g.One()):
+    for node in graph.inputs:
         top.held[single(node)] = shared.register(node, shared.printer.name(node))
     outputs = tuple(top.read(output.form) for output in graph.outputs)
     registers, names = zip(*shared.names.items(), strict=True)
@@ -39,6 +42,13 @@ class _Lowering:
     in_heads: bool
     names: dict[c.Register, str] = field(default_factory=dict)
     outside: dict[g.Rows, c.Register] = field(default_factory=dict)
+    branch: Branch | None = None  # the one that is being lowered
+
+    @contextlib.contextmanager
+    def inside(self, branch: Branch | None) -> Iterator[None]:
+        before, self.branch = self.branch, branch
+        yield
+        self.branch = before
 
     def register(self, like: g.Node | g.Form, name: str) -> c.Register:
         register = c.Register(len(self.names), like.width, like.per_row)
@@ -64,6 +74,7 @@ class _Scope:
     items: list[c.Item] = field(default_factory=list)
     temporaries: list[c.Register] = field(default_factory=list)
     ready: dict[c.Register, int] = field(default_factory=dict)  # when each register written here can be read
+    gated: dict[tuple[g.Form, Branch], c.Register] = field(default_factory=dict)
 
     def read(self, form: g.Form) -> c.Read:
         if self.outer is not None and self.level not in g.free(form):
@@ -71,22 +82,42 @@ class _Scope:
             if form.per_row and sum(a.width == form.width and a is not g.One() for a in form.atoms) > 1:
                 return single(self.outer.hold(form))
             return self.outer.read(form)
-        return single(self.held[form]) if form in self.held else form.substitute(lambda a: single(self.hold(single(a))))
+        return single(self.hold(form)) if form in self.held else form.substitute(lambda a: single(self.hold(single(a))))
 
     def hold(self, form: g.Form) -> c.Register:
-        """A register that holds the form."""
+        """A register that holds the form, and that the current branch may read."""
         if self.outer is not None and self.level not in g.free(form):
             return self.outer.hold(form)
+        own = self.shared.branch if self.outer is not None else innermost(g.guards(form))
         if form not in self.held:
             node = form.atoms[0]
-            if form is single(node) and isinstance(node, g.Result):
-                self._loop(node.loop)
-            else:
-                piece = self.piece(node) if form is single(node) else c.Bank(None, self.read(form), "")
-                target = self.temporary(form, self.shared.name(form))
-                self.write(self.earliest(piece), target, UNIT, piece, form)
-                self.held[form] = target
-        return self.held[form]
+            alone = form is single(node)
+            with self.shared.inside(node.branch.outer if alone and isinstance(node, Given) else own):
+                if alone and isinstance(node, g.Result):
+                    self._loop(node.loop)
+                else:
+                    piece = self.piece(node) if alone else c.Bank(None, self.read(form), "")
+                    self.held[form] = self._stored(piece, form, self.shared.name(form))
+        return self.held[form] if own is self.shared.branch else self._let_in(form)
+
+    def _stored(self, piece: c.Piece, form: g.Form, name: str) -> c.Register:
+        target = self.temporary(form, name)
+        self.write(self.earliest(piece), target, UNIT, piece, form)
+        return target
+
+    def _let_in(self, form: g.Form) -> c.Register:
+        """A copy of a value from outside the current branch."""
+        if (branch := self.shared.branch) is None:
+            raise CertificationError("a value of one branch is needed in another", "compute it before tfc.when")
+        if (form, branch) not in self.gated:
+            name = f"{self.shared.printer.form(form, True)}@{self.shared.printer.name(branch)}"
+            with self.shared.inside(branch.outer):
+                gate = c.Gate(single(self.hold(form)), self.read(single(branch)), False, name)
+                self.gated[form, branch] = self._stored(gate, form, name)
+        return self.gated[form, branch]
+
+    def unit(self, piece: c.Piece) -> c.Register | None:
+        return None if self.shared.branch is None or isinstance(piece, c.Clear) else self.hold(g.ONE)
 
     def temporary(self, like: g.Node | g.Form, name: str) -> c.Register:
         spare = (
@@ -98,7 +129,8 @@ class _Scope:
         return register
 
     def earliest(self, piece: c.Piece) -> int:
-        time = max((self.ready.get(register, 0) for read in piece.reads for register in read.atoms), default=0)
+        needed = [*(register for read in piece.reads for register in read.atoms), *filter(None, [self.unit(piece)])]
+        time = max((self.ready.get(register, 0) for register in needed), default=0)
         return time + (time % 2 == piece.attends)
 
     def write(self, time: int, target: c.Register, gain: Coefficient, piece: c.Piece, form: g.Form | None) -> None:
@@ -107,11 +139,14 @@ class _Scope:
             label = f"clear {self.shared.names[target]}"
         elif isinstance(piece, c.Bank) and piece.curve is None:
             label = f"copy {printer.form(form)}"
+        elif isinstance(piece, c.Gate):
+            label = f"let {printer.form(form)} into its branch"
+        elif isinstance(node, Stage | Branch):
+            label = printer.name(node)
         else:
             label = f"{printer.name(node)} = {printer.definition(node)}"
-        self.items.append(
-            c.Write(time, target, gain, piece, label, self.shared.graph.sources.get(node) if node else None)
-        )
+        source = self.shared.graph.sources.get(node.choice if isinstance(node, Stage) else node) if node else None
+        self.items.append(c.Write(time, target, gain, piece, label, source, self.unit(piece)))
         self.ready[target] = time + 1
 
     def _site(self, node: g.Node, within: g.Node | None = None) -> str:
@@ -136,7 +171,7 @@ class _Scope:
     def _(self, node: g.Mean) -> c.Piece:
         if node.rows not in self.shared.outside:
             name = f"outside {self.shared.printer.rows(node.rows)}"
-            self.shared.outside[node.rows] = self.shared.register(g.Label(), name)
+            self.shared.outside[node.rows] = self.shared.register(g.Label(1), name)
         weights, rest = [], node.weight
         for atom, scale in node.weight if node.weight.width == 1 else ():
             if isinstance(atom, g.Map) and not isinstance(scale, Matrix) and self._suits_heads(atom):
@@ -145,6 +180,40 @@ class _Scope:
         if rest.terms:
             weights.append(c.Weight(UNIT, None, *self._score(rest), self._site(node)))
         return c.Average(node.rows, tuple(weights), self.read(node.value))
+
+    @piece.register
+    def _(self, node: Choice) -> c.Piece:
+        return c.Shares(self.read(single(Stage(node, "votes"))))
+
+    @piece.register
+    def _(self, node: Stage) -> c.Piece:
+        if node.kind == "votes":
+            return c.Votes(self.read(single(Stage(node.choice, "tally"))))
+        return c.Tally(node.choice, tuple(map(self.read, node.choice.losses)), self._site(node.choice))
+
+    @piece.register
+    def _(self, node: Blend) -> c.Piece:
+        return c.Mix(self.read(single(node.choice)), tuple(map(self.read, node.candidates)))
+
+    @piece.register
+    def _(self, node: Test) -> c.Piece:
+        return c.Lean(self.read(node.value), self._site(node))
+
+    @piece.register
+    def _(self, node: Branch) -> c.Piece:
+        return c.Shut(self.read(node.test.value), node.side, self._site(node.test))
+
+    @piece.register
+    def _(self, node: Given) -> c.Piece:
+        return c.Gate(self.read(node.value), self.read(single(node.branch)), True, self._site(node))
+
+    @piece.register
+    def _(self, node: When) -> c.Piece:
+        sides = []
+        for branch, form in zip(node.branches, node.operands, strict=True):
+            with self.shared.inside(branch):
+                sides.append(self.read(form))
+        return c.Mix(both_shares(self.read(single(node.test)), self.read(g.ONE)), tuple(sides))
 
     def _is_score(self, node: g.Node) -> bool:
         varies = self.outer is None or self.level in node.free

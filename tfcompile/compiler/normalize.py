@@ -6,13 +6,15 @@ means of the same value, products with the same factor, and curves of one argume
 
 from collections.abc import Callable, Mapping
 from functools import singledispatchmethod
-from typing import Any
+from typing import Any, cast
 
 import sympy
 from sympy import Expr
 
+from tfcompile.compiler.annotations import annotated
 from tfcompile.errors import Error, Source
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import EDGE, Blend, Branch, Choice, Given, Test, When
 from tfcompile.ir.constants import UNIT, ZERO, is_irrational, tidy
 from tfcompile.ir.curve import IDENTITY, Curve, T, curve, partial_fractions
 from tfcompile.ir.linear import Coefficient, Linear, Matrix, combine, compose, entries, matrix, single, sum_matrix, zero
@@ -31,7 +33,8 @@ def normalize(graph: g.Graph, symbols: Mapping[Expr, Expr]) -> tuple[g.Graph, di
             error.source = error.source or run.source
             raise
     outputs = tuple(g.Named(output.name, run.form(output.form), output.scalar) for output in graph.outputs)
-    return g.Graph(graph.d, graph.n, outputs, graph.labels, run.sources), run.loops
+    normal = g.Graph(graph.d, graph.n, graph.k, outputs, run.sources)
+    return annotated(normal, graph, run.known, run.loops), run.loops
 
 
 def _split_scale(form: g.Form) -> tuple[Expr, g.Form]:
@@ -45,7 +48,7 @@ def _split_scale(form: g.Form) -> tuple[Expr, g.Form]:
 
 def _variation(form: g.Form) -> tuple[Any, ...]:
     """Puts first the factor that is best taken as the weight, or read at the attending token."""
-    labelled = g.Label() in g.walk([form], lambda node: node.per_row)
+    labelled = any(isinstance(node, g.Label) for node in g.walk([form], lambda node: node.per_row))
     return not form.per_row, -max(g.free(form), default=-1), not labelled, form.digest
 
 
@@ -119,6 +122,46 @@ class _Normalizer:
     def _(self, node: g.Result) -> None:
         self.known[node] = single(g.Result(self.loops[node.loop], node.index))
 
+    @visit.register
+    def _(self, node: g.Note) -> None:
+        self.known[node] = self.form(node.value)
+
+    @visit.register
+    def _(self, node: Choice) -> None:
+        self.known[node] = self._made(Choice(tuple(map(self.form, node.losses)), node.margin))
+
+    @visit.register
+    def _(self, node: Blend) -> None:
+        choice = cast(Choice, self.known[node.choice].atoms[0])
+        self.known[node] = self._made(Blend(choice, tuple(map(self.form, node.candidates))))
+
+    @visit.register
+    def _(self, node: Test) -> None:
+        value = self.form(node.value)
+        if (known := g.constants(value)) is None:
+            self.known[node] = self._made(Test(value))
+        else:
+            self.known[node] = g.constant(sympy.Min(sympy.Max((known[0] - EDGE) / (1 - 2 * EDGE), 0), 1))
+
+    @visit.register
+    def _(self, node: Given) -> None:
+        value, test = self.form(node.value), self._test(node.branch.test)
+        if test is not None and g.constants(value) is None:
+            value = self._made(Given(value, Branch(test, node.branch.side)))
+        self.known[node] = value
+
+    @visit.register
+    def _(self, node: When) -> None:
+        (then, otherwise), share = map(self.form, node.operands), self.known[node.test]
+        if (test := self._test(node.test)) is None:
+            self.known[node] = self.product(share, then) + self.product(g.ONE - share, otherwise)
+        else:
+            self.known[node] = self._made(When(test, then, otherwise))
+
+    def _test(self, raw: Test) -> Test | None:
+        """None, if its outcome is a constant."""
+        return next((atom for atom in self.known[raw].atoms if isinstance(atom, Test)), None)
+
     def map(self, function: Curve, argument: g.Form) -> g.Form:
         width = argument.width
         if (known := g.constants(argument)) is not None:
@@ -181,9 +224,19 @@ class _Normalizer:
             sides = (self.merge(self.mean(rows, side)) for side in node.operands)
             return self.inner(*sides) if isinstance(node, g.Inner) else self.product(*sides)
 
+        form = form.substitute(self._as_product)
         products = form.only(lambda atom: atom.per_row and isinstance(atom, g.Product | g.Inner))
         shared = form.only(lambda atom: not atom.per_row)
         return shared + products.substitute(of_product) + self._weighted(rows, g.ONE, form - shared - products)
+
+    def _as_product(self, node: g.Node) -> g.Form:
+        """Under a mean, heads compute a square exactly."""
+        smooth = node.curve.smooth if isinstance(node, g.Map) and node.per_row else ZERO
+        if not (isinstance(node, g.Map) and smooth.is_polynomial(T) and sympy.degree(smooth, T) == 2):
+            return single(node)
+        square, slope, constant = sympy.Poly(smooth, T).all_coeffs()
+        rest = self._curve(curve(node.curve.ramps) + IDENTITY.times(slope), node.argument)
+        return self.product(node.argument, node.argument).times(square) + rest + g.constant(constant, node.width)
 
     def _weighted(self, rows: g.Rows, weight: g.Form, value: g.Form) -> g.Form:
         if not (weight.terms and value.terms):

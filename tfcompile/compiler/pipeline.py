@@ -62,7 +62,7 @@ def compile(
         examples.refuse_impossible(problem.setting())
         refuse_without_minimizer(problem.setting())
         circuit = allocate(plan(problem, float(eps)))
-        weights, heads = emit(circuit, graph.d, graph.n, dtype)
+        weights, heads = emit(circuit, graph.d + graph.k, graph.n, dtype)
         metadata = Metadata(
             attention=attention,
             program=name_of(program),
@@ -109,7 +109,7 @@ def _traced(
             )
         if any(getattr(value, "free_symbols", None) for value in (*vars(assume).values(), *(assume.spectrum or ()))):
             raise InputError("compile needs a number for every assumption", "tfc.analyze takes symbols")
-        trace = Trace(assume.d, assume.n)
+        trace = Trace(assume.d, assume.n, assume.k)
         return trace, trace_program(program, params, trace), assume
     if not isinstance(like, tuple | list) or len(like) != 2:
         raise InputError("like must be a pair (X, y)")
@@ -126,7 +126,9 @@ def _traced(
     if (d := given.pop("d", x.shape[2])) != x.shape[2]:
         raise InputError(f"d is given as {d}, and the example data has {x.shape[2]} features")
     n = given.pop("n", x.shape[1])
-    trace = Trace(d, x.shape[1])
+    if (k := given.pop("k", y.shape[2])) != y.shape[2]:
+        raise InputError(f"k is given as {k}, and the example data has {y.shape[2]} label columns")
+    trace = Trace(d, x.shape[1], k)
     assumptions = replace(examples.measured(trace, trace_program(program, params, trace), x, y, headroom, given), n=n)
     return _traced(program, params, None, assumptions, headroom, standardize)
 
@@ -145,8 +147,8 @@ def _shown(value: Any) -> str:
 
 
 def _columns(columns: tuple[str, ...] | None, graph: Graph) -> tuple[str, ...] | None:
-    if columns is not None and len(columns) != graph.d + 1:
-        raise InputError(f"columns has {len(columns)} names, for {graph.d} features and a label")
+    if columns is not None and len(columns) != graph.d + graph.k:
+        raise InputError(f"columns has {len(columns)} names, for {graph.d} features and {graph.k} for labels")
     return None if columns is None else tuple(map(str, columns))
 
 

@@ -24,7 +24,7 @@ _RETRIES = 5
 def probe_graph(trace: Trace, step: OpenStep, sizes: Mapping[Expr, Expr]) -> tuple[g.Graph, g.Loop]:
     """An open step alone, in normal form."""
     output = g.Named("probe", single(g.Result(step.probe, 0)), False)
-    graph, loops = normalize(g.Graph(trace.d, trace.n, (output,), trace.labels, trace.sources), sizes)
+    graph, loops = normalize(g.Graph(trace.d, trace.n, trace.k, (output,), trace.sources), sizes)
     return graph, loops[step.probe]
 
 

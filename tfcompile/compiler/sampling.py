@@ -44,7 +44,7 @@ def has_symbols(params: Mapping[str, Any], assume: Assumptions) -> bool:
     return bool(_symbols([*params.values(), *vars(assume).values()]))
 
 
-def sampled(params: Mapping[str, Any], assume: Assumptions, beta: float, d: int) -> Sampled:
+def sampled(params: Mapping[str, Any], assume: Assumptions, beta: float, d: int, spare: int = 10) -> Sampled:
     """`beta` and `d` stand for those two if they are symbols; the other numbers follow, so that some data fits."""
     given = sorted(_symbols([*params.values(), *vars(assume).values()]), key=str)
     ours = {symbol: sympy.Symbol(symbol.name, positive=True) for symbol in given}
@@ -60,8 +60,10 @@ def sampled(params: Mapping[str, Any], assume: Assumptions, beta: float, d: int)
             sample[symbol] = sympy.Rational(f"{wanted:.3g}" if value == symbol else 1)
         return float(value.xreplace(sample))
 
+    if isinstance(assume.k, Expr):
+        raise InputError("the number of label columns must be a number")
     d = int(number(symbolic.d, d))
-    number(symbolic.n, 4 * d + 10)
+    number(symbolic.n, 4 * d + spare)
     low, high = symbolic.spectrum or (None, None)
     beta = number(high, max(beta, 4 * low) if isinstance(low, float) else beta)
     number(low, beta / 8)

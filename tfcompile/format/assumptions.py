@@ -17,6 +17,7 @@ class Assumptions:
     y_abs: bounds the magnitude of every label.
     spectrum: bounds the eigenvalues of mean(z zᵀ), for the features z and the rows of each fit.
     w_norm: bounds the norm of each minimizer; it may be left out where it follows from the rest.
+    k: the number of label columns.
     """
 
     d: int
@@ -25,9 +26,10 @@ class Assumptions:
     y_abs: float
     spectrum: tuple[float, float] | None = None
     w_norm: float | None = None
+    k: int = 1
 
     def __post_init__(self) -> None:
-        fields: dict[str, Any] = {name: _count(name, getattr(self, name)) for name in ("d", "n")}
+        fields: dict[str, Any] = {name: _count(name, getattr(self, name)) for name in ("d", "n", "k")}
         fields |= {name: _size(name, getattr(self, name)) for name in ("x_norm", "y_abs")}
         if self.w_norm is not None:
             fields["w_norm"] = _size("w_norm", self.w_norm)
@@ -41,6 +43,7 @@ class Assumptions:
             return f"{value:.6g}" if isinstance(value, float) else str(value)
 
         parts = [f"d = {self.d}", f"n = {self.n}", f"x_norm ≤ {shown(self.x_norm)}", f"y_abs ≤ {shown(self.y_abs)}"]
+        parts[2:2] = [f"k = {self.k}"] * (self.k != 1)
         parts += [f"spectrum in [{', '.join(map(shown, self.spectrum))}]"] if self.spectrum else []
         return ", ".join(parts + ([] if self.w_norm is None else [f"w_norm ≤ {shown(self.w_norm)}"]))
 

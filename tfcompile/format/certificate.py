@@ -62,3 +62,4 @@ class Evidence:
     steps: tuple[Step, ...]
     conditions: tuple[Condition, ...]
     minimizers: tuple[str, ...]  # the loops, by name, whose fixed points w_norm is assumed to bound
+    margins: dict[str, float]  # that each choice keeps, by name

@@ -38,7 +38,7 @@ class Metadata:
     params: dict[str, str]
     assumptions: Assumptions
     standardize: bool
-    columns: tuple[str, ...] | None  # the features' headers, then the label's, if compiled from a table
+    columns: tuple[str, ...] | None  # the features' headers, then the labels', if compiled from a table
     outputs: tuple[Output, ...]
     channels: tuple[str, ...]
     heads: tuple[tuple[str, ...], ...]
@@ -116,15 +116,15 @@ def _densify(tensors: dict[str, Array]) -> dict[str, Array]:
 
 def _check_sizes(checkpoint: Checkpoint) -> None:
     weights, metadata = checkpoint.weights, checkpoint.metadata
-    d, n, outputs = metadata.assumptions.d, metadata.assumptions.n, metadata.outputs
+    inputs, n, outputs = metadata.assumptions.d + metadata.assumptions.k, metadata.assumptions.n, metadata.outputs
     if not outputs or any(out.width < 1 or (out.scalar and out.width != 1) for out in outputs):
         raise InputError("its outputs are malformed")
     for what, declared, stored in (
-        ("features and labels", d + 1, weights.embed.shape[1]),
+        ("features and labels", inputs, weights.embed.shape[1]),
         ("tokens", n + 1, len(weights.roles)),
         ("channels", len(metadata.channels), weights.width),
         ("outputs", sum(output.width for output in outputs), len(weights.readout)),
-        ("columns", len(metadata.columns or range(d + 1)), d + 1),
+        ("columns", len(metadata.columns or range(inputs)), inputs),
     ):
         if declared != stored:
             raise InputError(f"the metadata declares {declared} {what}, and the tensors have {stored}")

@@ -7,17 +7,19 @@ Coefficients are exact. Numbers that the planner chooses stand apart, in a `Plan
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
 from sympy import Expr
 
 from tfcompile.errors import InputError, Source
+from tfcompile.ir.choices import Choice
+from tfcompile.ir.constants import UNIT
 from tfcompile.ir.curve import Curve
 from tfcompile.ir.graph import Loop, Rows
 from tfcompile.ir.interning import Interned
-from tfcompile.ir.linear import Coefficient, Linear
+from tfcompile.ir.linear import Coefficient, Linear, matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,13 +119,95 @@ class Bank(Piece):
 
 
 @dataclass(frozen=True)
+class Tally(Piece):
+    """For each candidate, 2 − Σ relu(its loss − another's)/ramp. The least loss gets 2, and a far one less than 0."""
+
+    choice: Choice
+    losses: tuple[Read, ...]
+    site: str
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        return self.losses
+
+
+@dataclass(frozen=True)
+class OfOne(Piece):
+    argument: Read
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        return (self.argument,)
+
+
+@dataclass(frozen=True)
+class Votes(OfOne):
+    """The mean over all tokens of relu(tally): tokens whose losses rounded differently come to agree."""
+
+    attends = True
+
+
+@dataclass(frozen=True)
+class Shares(OfOne):
+    """Deals out a weight of 1 in order: each candidate gets its vote, or what is left."""
+
+
+@dataclass(frozen=True)
+class Lean(OfOne):
+    """The share of a test's first branch, from the test's value."""
+
+    site: str
+
+
+@dataclass(frozen=True)
+class Shut(OfOne):
+    """From a test's value: exactly 0 where a branch is taken, and at least 1 where it is not."""
+
+    side: bool
+    site: str
+
+
+@dataclass(frozen=True)
+class Gate(Piece):
+    """Copies a value into a branch where `shut` is 0, and else writes exactly 0. `given` makes it the branch's own."""
+
+    argument: Read
+    shut: Read
+    given: bool
+    site: str
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        return self.argument, self.shut
+
+
+@dataclass(frozen=True)
+class Mix(Piece):
+    """The candidates, each times a coordinate of `weights`: a choice's, or the shares of a test's two branches."""
+
+    weights: Read
+    candidates: tuple[Read, ...]
+    attends = True
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        return self.weights, *self.candidates
+
+    @property
+    def products(self) -> list[Times]:
+        count = len(self.candidates)
+        picks = (self.weights.times(matrix(1, count, {(0, i): UNIT})) for i in range(count))
+        return [Times(pick, candidate, False) for pick, candidate in zip(picks, self.candidates, strict=True)]
+
+
+@dataclass(frozen=True)
 class Clear(Piece):
     """Subtracts what the target holds. Where nothing else writes to it, that leaves exactly 0."""
 
 
 @dataclass(frozen=True)
 class Write:
-    """target += gain · piece."""
+    """target += gain · piece. Inside a branch, `unit` is 1 where that is taken and else 0, and serves for constants."""
 
     time: int
     target: Register
@@ -131,6 +215,7 @@ class Write:
     piece: Piece
     label: str
     source: Source | None
+    unit: Register | None = None
 
     def __post_init__(self) -> None:
         if self.time < 0 or (self.time % 2 == 0) != self.piece.attends:
@@ -146,7 +231,7 @@ class Write:
 
     @cached_property
     def touches(self) -> frozenset[Register]:
-        return self.writes.union(*(read.atoms for read in self.piece.reads))
+        return self.writes.union(filter(None, [self.unit]), *(read.atoms for read in self.piece.reads))
 
 
 @dataclass(frozen=True)
@@ -235,6 +320,7 @@ class Plan:
     masks: dict[str, float]
     tables: dict[str, Table]
     invariants: dict[str, Invariant]
+    margins: dict[str, float] = field(default_factory=dict)  # of the choices that cannot keep the program's own
 
 
 @dataclass(frozen=True)

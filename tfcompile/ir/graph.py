@@ -38,6 +38,17 @@ class Rows(Interned):
     def indices(self) -> NDArray[np.int64]:
         return np.unique(np.concatenate([np.arange(*bounds) for bounds in self.ranges]))
 
+    @staticmethod
+    def of(indices: NDArray[np.int64], period: int = 1) -> Rows:
+        """Sorted rows as few ranges: runs of neighbours, or runs at the distance `period`."""
+
+        def runs(step: int) -> list[tuple[int, int, int]]:
+            ordered = indices[np.argsort(indices % step, kind="stable")]
+            parts = np.split(ordered, np.flatnonzero(np.diff(ordered) != step) + 1)
+            return [(int(part[0]), int(part[-1]) + 1, step if len(part) > 1 else 1) for part in parts]
+
+        return Rows(tuple(sorted(runs(1) if len(runs(1)) <= len(runs(period)) else runs(period))))
+
     @property
     def count(self) -> int:
         return len(self.indices)
@@ -71,6 +82,11 @@ class Node(Interned):
         return frozenset().union(*(child.free for child in self.children))
 
     @cached_property
+    def guards(self) -> frozenset[Node]:
+        """The branches that must be taken for the node to mean anything."""
+        return frozenset().union(*(child.guards for child in self.children))
+
+    @cached_property
     def depth(self) -> int:
         return 1 + max((child.depth for child in self.children), default=0)
 
@@ -80,7 +96,7 @@ class Node(Interned):
         return not self.per_row, -max(self.free, default=-1), isinstance(self, One), self.depth, self.digest
 
     def prepare(self) -> None:
-        _ = self.order, self.width
+        _ = self.order, self.width, self.guards
 
 
 Form: TypeAlias = Linear[Node]
@@ -100,7 +116,21 @@ class Features(Node):
 
 @dataclass(frozen=True, eq=False)
 class Label(Node):
+    size: int
+    width = property(lambda self: self.size)
     per_row = True
+
+
+@dataclass(frozen=True, eq=False)
+class Note(Node):
+    """A value with an assumption or a name, as traced. The normal form keeps those beside the graph."""
+
+    value: Form
+    low: float | None
+    high: float | None
+    labelled: bool
+    name: str | None
+    operands = property(lambda self: (self.value,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,6 +281,10 @@ def free(form: Form) -> frozenset[int]:
     return frozenset().union(*(atom.free for atom in form.atoms))
 
 
+def guards(form: Form) -> frozenset[Node]:
+    return frozenset().union(*(atom.guards for atom in form.atoms))
+
+
 def walk(forms: Iterable[Form], enter: Callable[[Node], bool] = lambda node: True) -> list[Node]:
     """The nodes that the forms depend on, operands first, in an order fixed by structure alone."""
     seen: set[Node] = set()
@@ -288,16 +322,50 @@ class Named:
 
 
 @dataclass(frozen=True)
+class Place:
+    """A value; if it reads a loop's state, at every step of that phase, or else at the loop's fixed point."""
+
+    form: Form
+    loop: Loop | None = None
+    phase: int = 0
+
+
+@dataclass(frozen=True)
+class Assumed:
+    """Each coordinate lies in an interval: at every token, or only in the context rows if it is `labelled`."""
+
+    place: Place
+    low: float | None
+    high: float | None
+    labelled: bool
+    source: Source | None = field(compare=False)
+
+
+@dataclass(frozen=True)
 class Graph:
     d: int
     n: int
+    k: int
     outputs: tuple[Named, ...]
-    labels: tuple[float | None, float | None]  # the interval that the program's losses require of labels
     sources: dict[Node, Source] = field(compare=False)
+    assumed: tuple[Assumed, ...] = ()
+    names: tuple[tuple[str, Place], ...] = ()
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return walk(output.form for output in self.outputs)
+        places = [assumed.place for assumed in self.assumed] + [place for _, place in self.names]
+        loops = [form(place.loop) for place in places if place.loop is not None]
+        return walk([*(output.form for output in self.outputs), *(place.form for place in places), *loops])
+
+    @property
+    def inputs(self) -> tuple[Node, Node, Node]:
+        return Features(self.d), Label(self.k), One()
+
+    @property
+    def labels(self) -> tuple[float | None, float | None]:
+        """The interval that every label is assumed to lie in, whichever branches are taken."""
+        found = (a for a in self.assumed if a.place.form is single(Label(self.k)))
+        return next(((a.low, a.high) for a in found), (None, None))
 
     @property
     def loops(self) -> list[Loop]:

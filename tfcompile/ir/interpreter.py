@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import singledispatchmethod
 from typing import Any
 
@@ -20,6 +20,7 @@ from sympy import Expr
 
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import EDGE, Blend, Branch, Choice, Given, Test, When
 from tfcompile.ir.curve import T
 from tfcompile.ir.fixed_point import fixed_point
 from tfcompile.ir.linear import Coefficient, Matrix
@@ -35,7 +36,8 @@ def _function(smooth: Expr, precise: bool) -> Any:
 class Interpreter:
     """`precise` computes in mpmath, at its working precision. `symbols` gives numbers to open constants.
 
-    A fixed point that is not found is NaN, and its loop is listed in `unsettled`.
+    A fixed point that is not found is NaN, and its loop is listed in `unsettled`. In a branch that is not taken none
+    is sought. `picks` may hold weights (batch, 1, candidates) for a choice, with the margin to hold them to.
     """
 
     def __init__(
@@ -43,15 +45,17 @@ class Interpreter:
     ) -> None:
         self.precise, self.symbols = precise, dict(symbols or {})
         self.batch, self.tokens = len(x), x.shape[1] + queries.shape[1]
+        y = y[..., None] if y.ndim == 2 else y
         lift = np.frompyfunc(mpmath.mpf, 1, 1) if precise else np.asarray
         self.known: dict[g.Node, Any] = {
             g.One(): lift(np.ones((self.batch, 1, 1))),
             g.Features(x.shape[2]): lift(np.concatenate([x, queries], axis=1)),
-            g.Label(): lift(np.concatenate([y, np.zeros(queries.shape[:2])], axis=1)[..., None]),
+            g.Label(y.shape[2]): lift(np.pad(y, ((0, 0), (0, queries.shape[1]), (0, 0)))),
         }
         self.forms: dict[g.Form, Array] = {}
         self.numbers: dict[Coefficient, Any] = {}
         self.unsettled: list[g.Loop] = []
+        self.picks: dict[Choice, tuple[Array, float]] = {}
         self.outer: Interpreter | None = None
         self.level = -1
 
@@ -118,6 +122,49 @@ class Interpreter:
         total = weight.swapaxes(1, 2) @ value if weight.shape[2] == 1 else (weight * value).sum(axis=1, keepdims=True)
         return total / node.rows.count
 
+    @_evaluate.register(g.Note)
+    @_evaluate.register(Given)
+    def _(self, node: g.Note | Given) -> Any:
+        return self.form(node.value)
+
+    @_evaluate.register
+    def _(self, node: Choice) -> Any:
+        losses = np.concatenate([self.form(loss) for loss in node.losses], axis=2)
+        excess = np.maximum(losses[..., None] - losses[..., None, :], 0)
+        votes = np.maximum(2 - excess.sum(axis=3) / self._number(node.ramp), 0)
+        weights = np.diff(np.minimum(np.cumsum(votes, axis=2), 1), axis=2, prepend=0)
+        if node not in self.picks:
+            return weights
+        picked, margin = self.picks[node]
+        kept = np.where(excess.max(axis=3) <= margin, np.maximum(picked, 0) + 0 * losses, 0 * losses)
+        kept = np.where(kept.sum(axis=2, keepdims=True) > 0, kept, weights)
+        return kept / kept.sum(axis=2, keepdims=True)
+
+    @_evaluate.register
+    def _(self, node: Blend) -> Any:
+        weights = self.node(node.choice)
+        return sum(weights[..., [i]] * self.form(candidate) for i, candidate in enumerate(node.candidates))
+
+    @_evaluate.register
+    def _(self, node: Test) -> Any:
+        share = (self.form(node.value) - self._number(EDGE)) / self._number(1 - 2 * EDGE)
+        return np.minimum(np.maximum(share, 0), 1)
+
+    @_evaluate.register
+    def _(self, node: When) -> Any:
+        share = self.node(node.test)
+        sides = zip((share, 1 - share), node.operands, strict=True)
+        return sum(np.where(weight == 0, 0 * weight, weight * self.form(form)) for weight, form in sides)
+
+    def taken(self, guards: frozenset[g.Node]) -> Array:
+        """On which data sets all of these branches have a share."""
+        found = np.ones(self.batch, bool)
+        for branch in (guard for guard in guards if isinstance(guard, Branch)):
+            with np.errstate(all="ignore"):
+                share = self.node(branch.test)[:, 0, 0]
+            found &= share > 0 if branch.side else share < 1
+        return found
+
     @_evaluate.register
     def _(self, node: g.Result) -> Any:
         return self.node(node.loop)[node.index]
@@ -138,7 +185,12 @@ class Interpreter:
 
     def settle(self, loop: g.Loop) -> list[Array]:
         """The fixed point of the loop's step, whatever its count."""
-        starts = self._shaped(loop, loop.starts)
+        starts, taken = self._shaped(loop, loop.starts), self.taken(loop.guards)
+        if not taken.all():
+            states = [np.array(start) for start in starts]
+            for state, found in zip(states, self.only(taken).settle(loop) if taken.any() else (), strict=False):
+                state[taken] = found
+            return states
         cuts = np.cumsum([start[0].size for start in starts])[:-1]
 
         def unpack(flat: Array) -> list[Array]:
@@ -149,7 +201,7 @@ class Interpreter:
             return np.concatenate([part.reshape(len(part), -1) for part in state], axis=1)
 
         def step_of(chosen: Array) -> Callable[[Array], Array]:
-            some = self if len(chosen) == self.batch else self._only(chosen)
+            some = self if len(chosen) == self.batch else self.only(chosen)
             return lambda flat: pack(some._step(loop, phase, unpack(flat)))
 
         (phase,), body = loop.phases, self.within(loop, starts)
@@ -161,11 +213,15 @@ class Interpreter:
             found[~settled] = np.nan
         return unpack(found)
 
-    def _only(self, chosen: Array) -> Interpreter:
+    def only(self, chosen: Array) -> Interpreter:
         """The same scope on some of the data sets."""
         some = copy.copy(self)
-        some.batch, some.outer, some.forms = len(chosen), self.outer and self.outer._only(chosen), {}
-        some.known = {node: value[chosen] for node, value in self.known.items() if not isinstance(node, g.Loop)}
+        some.batch, some.outer = len(np.arange(self.batch)[chosen]), self.outer and self.outer.only(chosen)
+        some.forms, some.picks = {}, {node: (picked[chosen], margin) for node, (picked, margin) in self.picks.items()}
+        some.known = {
+            node: [state[chosen] for state in value] if isinstance(node, g.Loop) else value[chosen]
+            for node, value in self.known.items()
+        }
         return some
 
     def _terms(self, form: g.Form) -> Array:
@@ -193,6 +249,19 @@ class Interpreter:
         inside.outer, inside.level, inside.known = self, loop.level, dict(zip(loop.states, state, strict=True))
         inside.forms = {}
         return inside
+
+    def scopes(self, loop: g.Loop, phase: int) -> Iterator[Interpreter]:
+        """The loop's body at each step of one phase, or at the fixed point."""
+        if loop.endless:
+            yield self.within(loop, self.node(loop))
+            return
+        state = self._shaped(loop, loop.starts)
+        for index, part in enumerate(loop.phases[: phase + 1]):
+            for _ in range(part.count or 0):
+                body = self.within(loop, state)
+                if index == phase:
+                    yield body
+                state = body._shaped(loop, part.updates)
 
     def _step(self, loop: g.Loop, phase: g.Phase, state: list[Array]) -> list[Array]:
         return self.within(loop, state)._shaped(loop, phase.updates)

@@ -1,5 +1,6 @@
 """The quantities that assumptions bound, measured on a batch of data sets."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,36 @@ def norms(x: Array) -> Array:
     return np.asarray(np.linalg.norm(x / scale, axis=-1) * scale[..., 0])
 
 
-def label_domain(graph: g.Graph) -> str:
-    low, high = graph.labels
+def extremes(interpreter: Interpreter, graph: g.Graph, assumed: g.Assumed) -> tuple[Array, Array]:
+    """The least and greatest coordinate of an assumed value, at each token: (batch, tokens)."""
+    shape = interpreter.batch, interpreter.tokens
+    low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
+    with np.errstate(all="ignore"):
+        for scope in scopes(interpreter, graph, assumed.place):
+            value = scope.form(assumed.place.form)
+            low, high = np.minimum(low, value.min(axis=2)), np.maximum(high, value.max(axis=2))
+    return low, high
+
+
+def scopes(interpreter: Interpreter, graph: g.Graph, place: g.Place) -> Iterator[Interpreter]:
+    """Each scope in which a value is computed: the top level, or steps of the loops around it."""
+    if place.loop is None:
+        yield interpreter
+        return
+    outside, level = [g.Place(place.form)], max(place.loop.free, default=None)
+    if level is not None:
+        outside = [
+            g.Place(place.form, loop, index)
+            for loop in graph.loops
+            for index, phase in enumerate(loop.phases)
+            if loop.level == level and place.loop in g.varying(phase.updates, level)
+        ]
+    for around in outside:
+        for scope in scopes(interpreter, graph, around):
+            yield from scope.scopes(place.loop, place.phase)
+
+
+def interval(low: float | None, high: float | None) -> str:
     if low is None or high is None:
         return f"of at least {low:g}" if high is None else f"of at most {high:g}"
     return f"from {low:g} to {high:g}"

@@ -1,16 +1,19 @@
 """A graph as text: the program that a certificate speaks of."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import singledispatchmethod
 
 from sympy import Expr
 
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Blend, Branch, Choice, Given, Stage, Test, When
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.curve import Curve
 from tfcompile.ir.linear import Coefficient, Matrix
 
 _SHOWN = 9  # entries of a matrix
+_STEMS = {g.Loop: "loop", Choice: "choice", Test: "test"}
 
 
 def number(value: Expr) -> str:
@@ -52,16 +55,24 @@ def curve_text(curve: Curve) -> str:
 class Printer:
     def __init__(self, graph: g.Graph) -> None:
         self.graph = graph
-        self.names: dict[g.Node, str] = {g.One(): "1", g.Label(): "y", g.Features(graph.d): "x"}
-        self.names |= {loop: f"loop{index}" for index, loop in enumerate(graph.loops, 1)}
-        values = (node for node in graph.nodes if node.operands and not isinstance(node, g.Loop))
-        self.names |= {node: f"v{index}" for index, node in enumerate(values, 1)}
+        self.names: dict[g.Node, str] = {g.One(): "1", g.Label(graph.k): "y", g.Features(graph.d): "x"}
+        counts: Counter[str] = Counter()
+        for node in graph.nodes:
+            if node.operands and not isinstance(node, Given):
+                counts[stem := _STEMS.get(type(node), "v")] += 1
+                self.names[node] = f"{stem}{counts[stem]}"
 
     def name(self, node: g.Node) -> str:
         if isinstance(node, g.State):
             return f"state{node.index + 1}" + "'" * node.level
         if isinstance(node, g.Result):
             return f"{self.name(node.loop)}.state{node.index + 1}"
+        if isinstance(node, Branch):
+            return f"{self.name(node.test)}.{'yes' if node.side else 'no'}"
+        if isinstance(node, Given):
+            return f"{self.form(node.value, True)}@{self.name(node.branch)}"
+        if isinstance(node, Stage):
+            return f"the {node.kind} of {self.name(node.choice)}"
         return self.names.get(node, "a value outside the graph")
 
     def form(self, form: g.Form, bracket: bool = False) -> str:
@@ -94,13 +105,35 @@ class Printer:
         weight = "" if node.weight is g.ONE else f"{self.form(node.weight, True)} * "
         return f"mean of {weight}{self.form(node.value, True)} over {self.rows(node.rows)}"
 
+    @definition.register
+    def _(self, node: Choice) -> str:
+        return f"weights on the least of [{', '.join(map(self.form, node.losses))}], within {number(node.margin)}"
+
+    @definition.register
+    def _(self, node: Blend) -> str:
+        return f"[{', '.join(map(self.form, node.candidates))}] weighted by {self.name(node.choice)}"
+
+    @definition.register
+    def _(self, node: Test) -> str:
+        return f"yes if {self.form(node.value)} ≥ 1, no if it is ≤ 0"
+
+    @definition.register
+    def _(self, node: When) -> str:
+        return f"{self.form(node.then, True)} if {self.name(node.test)} else {self.form(node.otherwise, True)}"
+
+    def where(self, guards: frozenset[g.Node]) -> str:
+        """A clause that limits a statement to the branches that it is about."""
+        branches = sorted((guard for guard in guards if isinstance(guard, Branch)), key=lambda branch: branch.depth)
+        said = (f"{self.name(branch.test)} says {'yes' if branch.side else 'no'}" for branch in branches)
+        return f", where {' and '.join(said)}" * bool(branches)
+
     def listing(self) -> list[str]:
         outputs = [f"output {output.name} = {self.form(output.form)}" for output in self.graph.outputs]
         return [*self._lines(self.graph.nodes, None), *outputs]
 
     def _lines(self, nodes: list[g.Node], level: int | None) -> Iterator[str]:
         for node in nodes:
-            if max(node.free, default=None) != level or not node.operands:
+            if max(node.free, default=None) != level or not node.operands or isinstance(node, Given):
                 continue
             if not isinstance(node, g.Loop):
                 yield f"{self.name(node)} = {self.definition(node)}"

@@ -10,6 +10,7 @@ from sympy import Expr
 from tfcompile.errors import InputError, Source
 from tfcompile.format import limits
 from tfcompile.format.records import Codec, Json
+from tfcompile.ir import choices
 from tfcompile.ir import circuit as c
 from tfcompile.ir import graph as g
 from tfcompile.ir.curve import Curve, T
@@ -17,7 +18,9 @@ from tfcompile.ir.formulas import from_tree, to_tree
 from tfcompile.ir.linear import Linear, Matrix
 
 _NODES = (g.One, g.Features, g.Label, g.Map, g.Product, g.Inner, g.Mean, g.State, g.Loop, g.Result)
-_TAGGED = {kind.__name__: kind for kind in (*_NODES, c.Average, c.Times, c.Squares, c.Bank, c.Clear, c.Write, c.Repeat)}
+_CHOICES = (choices.Choice, choices.Blend, choices.Test, choices.Branch, choices.Given, choices.When)
+_PIECES = (c.Average, c.Times, c.Squares, c.Bank, c.Clear, c.Tally, c.Votes, c.Shares, c.Lean, c.Shut, c.Gate, c.Mix)
+_TAGGED = {kind.__name__: kind for kind in (*_NODES, *_CHOICES, *_PIECES, c.Write, c.Repeat)}
 
 
 class _Codec(Codec):
@@ -83,24 +86,31 @@ def load_graph(data: Json) -> g.Graph:
         raise InputError(f"the graph is missing, or has more than {limits.NODES:,} nodes")
     for place, entry in enumerate(data["nodes"]):
         codec.nodes.append(codec.untag(g.Node, entry, f"graph.nodes[{place}]"))
-    _, d, n, outputs, labels, sources = codec.fields(
+    _, d, n, k, outputs, sources, assumed, names = codec.fields(
         data,
         "graph",
         nodes=Any,
         d=int,
         n=int,
+        k=int,
         outputs=tuple[g.Named, ...],
-        labels=tuple[float | None, float | None],
         sources=tuple[Source | None, ...],
+        assumed=tuple[g.Assumed, ...],
+        names=tuple[tuple[str, g.Place], ...],
     )
-    graph = g.Graph(d, n, outputs, labels, {node: at for node, at in zip(codec.nodes, sources, strict=False) if at})
+    lines = {node: at for node, at in zip(codec.nodes, sources, strict=False) if at}
+    graph = g.Graph(d, n, k, outputs, lines, assumed, names)
     if graph.nodes != codec.nodes or any(node.depth > limits.DEPTH for node in graph.nodes):
         raise InputError(f"the graph's nodes are out of order, unused, or nested more than {limits.DEPTH} deep")
     for node in graph.nodes:
-        if (isinstance(node, g.Features) and node.width != d) or (isinstance(node, g.Mean) and node.rows.end > n):
-            raise InputError("the graph reads features or rows that the data does not have")
-    if any(g.free(output.form) for output in outputs):
-        raise InputError("an output reads a loop's state outside the loop")
+        misfit = isinstance(node, g.Features | g.Label) and node not in graph.inputs
+        if misfit or (isinstance(node, g.Mean) and node.rows.end > n):
+            raise InputError("the graph reads features, labels or rows that the data does not have")
+    if any(g.free(output.form) or g.guards(output.form) for output in outputs):
+        raise InputError("an output reads a loop's state outside the loop, or a branch's value outside the branch")
+    for place in (*(entry.place for entry in assumed), *(place for _, place in names)):
+        if max(g.free(place.form), default=None) != (place.loop and place.loop.level):
+            raise InputError("an assumed or named value is placed in the wrong loop")
     return graph
 
 

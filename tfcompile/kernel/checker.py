@@ -37,13 +37,13 @@ def check(checkpoint: Checkpoint) -> tuple[Circuit, Analysis]:
                 f"cannot show that {needed.about}: that needs a {needed.kind} of {float(needed.small):.6g}, "
                 f"and the plan has {float(needed.large):.6g}"
             )
-    check_tensors(weights, circuit, graph.d, graph.n)
+    check_tensors(weights, circuit, graph.d + graph.k, graph.n)
     check_magnitudes(weights, analysis.findings.largest)
     return circuit, analysis
 
 
 def _same_interface(graph: Graph, assumptions: Assumptions, outputs: tuple[Output, ...]) -> None:
-    if (graph.d, graph.n) != (assumptions.d, assumptions.n):
-        raise CheckError(f"the graph has d, n = {graph.d}, {graph.n}; the assumptions {assumptions.d}, {assumptions.n}")
+    if (sizes := (graph.d, graph.n, graph.k)) != (assumed := (assumptions.d, assumptions.n, assumptions.k)):
+        raise CheckError(f"the graph has (d, n, k) = {sizes}, and the assumptions {assumed}")
     if outputs != tuple(Output(output.name, output.form.width, output.scalar) for output in graph.outputs):
         raise CheckError("the outputs that the metadata names are not the graph's")

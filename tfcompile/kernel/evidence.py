@@ -6,15 +6,18 @@ import sympy
 from sympy import Expr
 
 from tfcompile.format import certificate as stored
+from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Choice, Test
 from tfcompile.ir.formulas import to_tree
+from tfcompile.kernel import lemmas
 from tfcompile.kernel.arithmetic import Number, above, evaluate, precise, rational
 from tfcompile.kernel.derivation import Bound, reevaluate, support
 from tfcompile.kernel.execution import Analysis, Conclusion
 
 _LONGEST = 60  # operations in a claim's formula, past which a part gets a symbol of its own
 _MEANS = {
-    "minimizer": "its value at the exact fixed point of the program's step, which for a convex loss is the minimizer",
-    "iterate": "the program's exact result",
+    True: "its value at the exact fixed point of the program's step, which for a convex loss is the minimizer",
+    False: "the program's exact result",
 }
 
 
@@ -36,6 +39,7 @@ def evidence(analysis: Analysis, standardize: bool) -> stored.Evidence:
         tuple(_step(step, places) for step in steps),
         tuple(stored.Condition(places[r.small], places[r.large], r.about) for r in requirements),
         tuple(map(analysis.setting.printer.name, analysis.findings.minimizers)),
+        {analysis.setting.printer.name(node): float(margin) for node, margin in analysis.findings.margins.items()},
     )
 
 
@@ -54,9 +58,8 @@ def _claim(analysis: Analysis, found: Conclusion, step: int, standardize: bool) 
         for symbol in sorted(formula.free_symbols, key=str)
     )
     tree, shares = to_tree(formula), budget(analysis, found.bound)
-    return stored.Claim(
-        found.output, found.claim, _sentence(found, standardize), claimed(found.bound), step, tree, symbols, shares
-    )
+    sentence = _sentence(found, analysis, standardize)
+    return stored.Claim(found.output, found.claim, sentence, claimed(found.bound), step, tree, symbols, shares)
 
 
 def _rounded_up(bound: Bound, digits: int) -> float:
@@ -68,17 +71,39 @@ def claimed(bound: Bound) -> float:
     return _rounded_up(bound, 10)
 
 
-def _sentence(found: Conclusion, standardize: bool) -> str:
+def _sentence(found: Conclusion, analysis: Analysis, standardize: bool) -> str:
     opening = "On all data that meets the assumptions" + " once its features are standardized" * standardize + ","
-    value = f"{_rounded_up(found.bound, 3):g}"
+    value, picks = f"{_rounded_up(found.bound, 3):g}", _picks(found, analysis)
     if found.claim != "objective":
-        return f"{opening} the model's {found.output} is within {value} of {_MEANS[found.claim]}."
+        endless = any(isinstance(node, g.Loop) and node.endless for node in found.nodes)
+        return f"{opening} the model's {found.output} is within {value} of {_MEANS[endless]}.{picks}"
     return (
         f"{opening} the objective at the weights that the model finds is within {value} of its minimum over weights of "
         f"norm up to w_norm, where {'; '.join(found.objectives)}. The model's {found.output} is within "
         f"{_rounded_up(found.distance, 3):g} of its exact value at those weights; "
-        "nothing bounds its distance from a minimizer's."
+        f"nothing bounds its distance from a minimizer's.{picks}"
     )
+
+
+def _picks(found: Conclusion, analysis: Analysis) -> str:
+    """What the choices and tests on the way to an output mean, outermost first."""
+    sentences = []
+    for node in reversed(found.nodes):
+        name = analysis.setting.printer.name(node)
+        if isinstance(node, Choice):
+            margin, asked = (f"{value:.10g}" for value in (float(analysis.findings.margins[node]), float(node.margin)))
+            sentences.append(
+                f" Here {name} stands for some convex blend of those of its {node.width} exact candidates whose exact "
+                f"loss is within the margin {margin} of the least"
+                + f"; rounding does not allow the {asked} that the program asks for" * (margin != asked)
+                + "."
+            )
+        elif isinstance(node, Test):
+            sentences.append(
+                f" Here {name} takes its first branch at a value of 1 or more, and its second at 0 or less; on the "
+                "ramp between, the result is a blend of both, and nothing is guaranteed."
+            )
+    return "".join(sentences)
 
 
 def budget(analysis: Analysis, bound: Bound) -> stored.Budget:
@@ -90,6 +115,10 @@ def budget(analysis: Analysis, bound: Bound) -> stored.Budget:
         above(reevaluate(steps, derivation, zeros).get(bound, bound.value)) for zeros in (exact, unrounded)
     )
     return stored.Budget(least, max(middle - least, 0.0), max(float(bound) - middle, 0.0))
+
+
+def _length(formula: Expr) -> int:
+    return sum(1 for _ in sympy.preorder_traversal(formula))
 
 
 class _Summary:
@@ -111,7 +140,9 @@ class _Summary:
             else:
                 formula = step.formula([formulas[bound] for bound in step.inputs])
                 formula = formula.xreplace({u: sympy.Integer(0)}) if step.lemma is None else formula
-            if sum(1 for _ in sympy.preorder_traversal(formula)) > _LONGEST:
+            if step.lemma is lemmas.LARGER and _length(formula) > _LONGEST / 2:
+                formula = formulas[max(step.inputs, key=float)]
+            if _length(formula) > _LONGEST:
                 formula = self._symbol("part", evaluate(formula, self.values), f"{step.about}, in short")
             if step in step_errors:
                 formula = self._completed(formula, step, "delta", f"the rounding in one step of {step_errors[step]}")

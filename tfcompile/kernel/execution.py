@@ -5,19 +5,20 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import sympy
-from sympy import Expr
 
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Choice, When
 from tfcompile.ir.circuit import Average, Circuit, Clear, Item, Register, Repeat, Write
 from tfcompile.ir.linear import row_length, single
-from tfcompile.kernel import lemmas
 from tfcompile.kernel.arithmetic import precise
+from tfcompile.kernel.deciding import branch_of
 from tfcompile.kernel.derivation import Bound, best
 from tfcompile.kernel.findings import Findings
 from tfcompile.kernel.loops import run_loop
 from tfcompile.kernel.machine import Cell, Machine, Spread, Tables, measured, terms_in
 from tfcompile.kernel.pieces import effect
+from tfcompile.kernel.ranges import Ranges
 from tfcompile.kernel.setting import Setting
 
 
@@ -28,6 +29,7 @@ class Conclusion:
     bound: Bound
     distance: Bound  # the output's own error; under an objective claim, from its value at the model's weights
     objectives: tuple[str, ...]
+    nodes: tuple[g.Node, ...]  # all that the output depends on
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Analysis:
 
     setting: Setting
     conclusions: tuple[Conclusion, ...]
+    ranges: Ranges
 
     @property
     def findings(self) -> Findings:
@@ -54,23 +57,27 @@ def analyse(setting: Setting, circuit: Circuit, tables: Tables | None = None) ->
         if machine.form(read) is not output.form:
             wanted = setting.printer.form(output.form)
             raise CheckError(f"the circuit's output {output.name} is {machine.text(read)}, and the graph's is {wanted}")
+        if any(machine.cell(register).branch is not None for register in read.atoms):
+            raise CheckError(f"the output {output.name} reads a register of a branch")
         about = f"the output {output.name}"
-        rounding = _rounding(machine, sympy.Integer(terms_in(read) + 1), machine.bulk(read, True), read.width, about)
+        rounding = machine.rounding(sympy.Integer(terms_in(read) + 1), machine.bulk(read, True), read.width, about)
         error = setting.derivation.total(machine.error(read, True), rounding, about=f"the error of {about}")
         conclusions.append(_conclude(machine, output, error))
-    return Analysis(setting, tuple(conclusions))
+    return Analysis(setting, tuple(conclusions), machine.ranges)
 
 
 def _conclude(machine: Machine, output: g.Named, error: Bound) -> Conclusion:
-    loops = [node for node in g.walk([output.form]) if isinstance(node, g.Loop)]
-    if gaps := [machine.findings.gaps[loop] for loop in loops if loop in machine.findings.gaps]:
+    nodes = tuple(g.walk([output.form]))
+    if gaps := [machine.findings.gaps[node] for node in nodes if node in machine.findings.gaps]:
         gap = machine.derivation.largest((bound for bound, _ in gaps), "the largest gap of an objective")
-        return Conclusion(output.name, "objective", gap, error, tuple(text for _, text in gaps))
-    return Conclusion(output.name, "minimizer" if any(loop.endless for loop in loops) else "iterate", error, error, ())
+        return Conclusion(output.name, "objective", gap, error, tuple(text for _, text in gaps), nodes)
+    claims = ["minimizer" if any(isinstance(node, g.Loop) and node.endless for node in nodes) else "iterate"]
+    claims += ["guarded" if isinstance(n, When) else "selection" for n in nodes if isinstance(n, When | Choice)]
+    return Conclusion(output.name, claims[-1], error, error, (), nodes)  # the outermost pick names the claim
 
 
 def _embed(machine: Machine, circuit: Circuit) -> None:
-    inputs: tuple[g.Node, ...] = g.Features(machine.setting.graph.d), g.Label(), g.One()
+    inputs = machine.setting.graph.inputs
     flags = [register for _, register in circuit.outside]
     if [register.index for register in circuit.registers] != list(range(len(circuit.registers))):
         raise CheckError("the circuit's registers are not numbered in order")
@@ -83,7 +90,7 @@ def _embed(machine: Machine, circuit: Circuit) -> None:
         form, error = single(node), machine.derivation.zero
         if node.per_row:
             about = f"converting {machine.setting.printer.name(node)}"
-            error = _rounding(machine, sympy.Integer(1), machine.ranges.size(form), node.width, about)
+            error = machine.rounding(sympy.Integer(1), machine.ranges.size(form), node.width, about)
         _store(machine, register, Cell(form, error, machine.no_spread))
     if any(item.writes & set(circuit.registers[:3]) for item in circuit.body):
         raise CheckError("the circuit overwrites x, y or the constant 1")
@@ -128,15 +135,21 @@ def _write(machine: Machine, target: Register, writes: list[Write]) -> Cell:
         return kept
     form, errors, spreads = kept.form, [(unit, kept.error)], [(unit, kept.spread)]
     bulks = [(derivation.constant(1 + len(clears)), machine.bulk(single(target), target.per_row))]
+    branches = set()
     depths, fan = [], sympy.Integer(1 + 2 * len(clears))  # the residual addition, and the two neurons that clear
     for write in writes:
         if write in clears:
             continue
         try:
             found = effect(write.piece, machine, target.per_row)
+            branches.add(branch_of(machine, write))
         except CertificationError as error:
             error.source = error.source or write.source
             raise
+        if found.exact:
+            if len(writes) > 1 or old != machine.empty(target) or write.gain != 1:
+                raise CheckError(f"{write.label} needs a register to itself")
+            return Cell(found.form, found.error, found.spread, branches.pop())
         form, gain = (
             form + found.form.times(write.gain),
             machine.setting.gain(write.gain, isinstance(write.piece, Average)),
@@ -148,21 +161,15 @@ def _write(machine: Machine, target: Register, writes: list[Write]) -> Cell:
         fan += found.fan * row_length(write.gain)
     if form.per_row and not target.per_row:
         raise CheckError(f"register {target.index} is shared, but is given a per-row value")
-    name = machine.setting.printer.form(form)
+    if len(branches | ({old.branch} if old != machine.empty(target) else set())) > 1:
+        raise CheckError(f"register {target.index} adds up values of different branches")
+    name, branch = machine.setting.printer.form(form), branches.pop()
     bulk = derivation.weighted(bulks, f"the terms that are added into {name}")
-    rounding = _rounding(machine, sympy.Max(*depths) + fan, bulk, target.width, name)
+    rounding = machine.rounding(sympy.Max(*depths) + fan, bulk, target.width, name)
     total = derivation.weighted([*errors, (unit, rounding)], f"the error of {name}, with its rounding")
     if target.per_row:
-        return Cell(form, total, machine.no_spread)
+        return Cell(form, total, machine.no_spread, branch)
     spread = machine.spread_sum([*spreads, (unit, machine.apart(rounding, name))], name)
     if target not in machine.drifting:
         spread = Spread(spread.gain, best(spread.fresh, machine.apart(total, name).fresh))
-    return Cell(form, total, spread)
-
-
-def _rounding(machine: Machine, count: Expr, bulk: Bound, width: int, name: str) -> Bound:
-    derivation, setting = machine.derivation, machine.setting
-    roundings = derivation.constant(count, "the most roundings that one term passes through")
-    gamma = derivation.apply(lemmas.GAMMA, roundings, setting.u, about=f"the relative rounding of a term of {name}")
-    size = derivation.constant(setting.count(width))
-    return derivation.apply(lemmas.ROUNDING, gamma, bulk, size, setting.u, about=f"the rounding of {name}")
+    return Cell(form, total, spread, branch)

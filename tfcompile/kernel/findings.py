@@ -18,4 +18,5 @@ class Findings:
     step_errors: dict[Bound, str] = field(default_factory=dict)
     warnings: dict[str, tuple[str, str]] = field(default_factory=dict)  # why a round's bound grows, and what to try
     minimizers: list[g.Loop] = field(default_factory=list)
-    gaps: dict[g.Loop, tuple[Bound, str]] = field(default_factory=dict)
+    margins: dict[g.Node, Bound] = field(default_factory=dict)  # that each choice keeps
+    gaps: dict[g.Node, tuple[Bound, str]] = field(default_factory=dict)

@@ -208,5 +208,40 @@ OBJECTIVE_GAP = Lemma(
     shows=gap(L) <= BOUND,
     steps=L,
 )
+NEAR_BEST = Lemma(
+    "near the best",
+    "If losses err by e and a tally rounds by f, a candidate gets a vote only within this of the least loss.",
+    (e, h, f),
+    2 * e + h * (2 + f),
+    requires=(h > 0,),
+    # Its loss is p and the least is q; as computed they are r and s. S adds up its excess over every other loss.
+    given=(Abs(r - p) <= e, Abs(s - q) <= e, r - s <= S, 2 - S / h + f > 0),
+    shows=p - q <= BOUND,
+)
+SHARES = Lemma(
+    "shares",
+    "K votes that err by e, as a vector, change the shares of a weight of 1 that they get in turn by at most 2K·e.",
+    (K, e),
+    2 * K * e,
+    # A share is a difference of two ReLUs, whose inputs err by p and q: by at most √K·e, as sums of votes.
+    given=(
+        Eq(x(0), 0),
+        Eq(x(STEP + 1) ** 2, x(STEP) ** 2 + r**2),
+        Abs(r) <= Abs(p) + Abs(q),
+        Max(p**2, q**2) <= K * e**2,
+    ),
+    shows=x(K) <= BOUND,
+    steps=K,
+)
+BLEND = Lemma(
+    "blend",
+    "A convex blend of K values, each of norm at most A, has a norm of at most A.",
+    (K, A),
+    A,
+    # x is the norm of the first terms, g the sum of their weights, and f the next weight.
+    given=(Eq(x(0), 0), Eq(gap(0), 0), x(STEP + 1) <= x(STEP) + f * A, Eq(gap(STEP + 1), gap(STEP) + f), gap(K) <= 1),
+    shows=x(K) <= BOUND,
+    steps=K,
+)
 
 ALL = {lemma.name: lemma for lemma in list(globals().values()) if isinstance(lemma, Lemma)}

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.format import limits
 from tfcompile.ir import graph as g
-from tfcompile.ir.circuit import Invariant, Item, Repeat, Round
+from tfcompile.ir.choices import Branch, Test
+from tfcompile.ir.circuit import Invariant, Item, Repeat, Round, Write, descend
 from tfcompile.ir.linear import single
 from tfcompile.kernel import lemmas, objective
 from tfcompile.kernel.arithmetic import Overflow, above, below
@@ -45,7 +46,9 @@ def run_loop(machine: Machine, repeat: Repeat, run: Run) -> None:
         raise CheckError(f"{name} takes another number of steps than the graph says")
     if tuple(machine.cell(register).form for register in repeat.carried) != loop.starts:
         raise CheckError(f"{name} does not start where the graph says")
-    cells = [machine.cell(register) for register in repeat.carried]
+    cells, branch = [machine.cell(register) for register in repeat.carried], _branch(machine, repeat)
+    if any(machine.cell(r).branch is not branch and machine.cell(r) != machine.empty(r) for r in repeat.carried):
+        raise CheckError(f"{name} starts from a value of another branch")
     states = [_Carried(machine.ranges.of(cell.form), cell.error, cell.spread) for cell in cells]
     with machine.ranges.blame(loop):
         for phase, part in zip(loop.phases, repeat.rounds, strict=True):
@@ -58,7 +61,13 @@ def run_loop(machine: Machine, repeat: Repeat, run: Run) -> None:
         if result in machine.ranges.known:
             raise CheckError(f"{name} is run twice")
         machine.ranges.known[result] = state.range
-        machine.cells[register] = Cell(single(result), state.error, state.spread)
+        machine.cells[register] = Cell(single(result), state.error, state.spread, branch)
+
+
+def _branch(machine: Machine, repeat: Repeat) -> Branch | None:
+    """The branch that a loop runs in. Where that is not taken, a step leaves a state of 0 at 0."""
+    writes = (item for item in descend((repeat,)) if isinstance(item, Write))
+    return next((machine.cell(write.unit).branch for write in writes if write.unit), None)
 
 
 @dataclass(frozen=True)
@@ -87,8 +96,9 @@ class _Rule:
         machine.findings.passes += 1
         if machine.findings.passes > limits.PHASES + 4 * limits.UNROLLED:
             raise CertificationError("the loops take too many steps to bound one by one")
+        branch = _branch(machine, self.repeat)
         for register, state, (error, spread) in zip(carried, self.loop.states, errors, strict=True):
-            machine.cells[register] = Cell(single(state), error, spread)
+            machine.cells[register] = Cell(single(state), error, spread, branch)
         temporaries = frozenset().union(*(item.writes for item in self.part.body)) - set(carried)
         outer, level = machine.ranges, machine.level
         dirty = any(machine.cell(register) != machine.empty(register) for register in temporaries)
@@ -100,6 +110,8 @@ class _Rule:
         cells = [machine.cell(register) for register in carried]
         if tuple(cell.form for cell in cells) != self.phase.updates:
             raise CheckError(f"a step of {self.name} computes something else than the graph's")
+        if any(cell.branch is not branch and cell != machine.empty(r) for r, cell in zip(carried, cells, strict=True)):
+            raise CheckError(f"a step of {self.name} leaves its branch")
         return [_Carried(body.of(cell.form), cell.error, cell.spread) for cell in cells]
 
 
@@ -260,9 +272,11 @@ class _Tied(_Rule):
         assert descent is not None and bend is not None  # an assumed minimizer needs a descent step
         graph = self.machine.setting.graph
         later = [form for loop in graph.loops if loop is not self.loop for form in loop.operands]
-        if self.loop in g.walk(later):
+        later += [node.value for node in graph.nodes if isinstance(node, Test)]
+        if self.loop in g.walk(later + [assumed.place.form for assumed in graph.assumed]):
             raise CertificationError(
-                "nothing bounds the distance to this loop's minimizer, and another loop reads its result",
+                "nothing bounds the distance to this loop's minimizer, and another loop, a test or an assumption "
+                "reads its result",
                 "add an l2 penalty, or give a number of steps",
             )
         self.machine.findings.gaps[self.loop] = objective.gap(descent, bend, body, distance, steps, error)

@@ -15,8 +15,10 @@ from sympy import Expr
 
 from tfcompile.errors import CheckError
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Branch
 from tfcompile.ir.circuit import Plan, Read, Register
 from tfcompile.ir.linear import row_length, zero
+from tfcompile.kernel import lemmas
 from tfcompile.kernel.arithmetic import above, rational
 from tfcompile.kernel.derivation import Bound
 from tfcompile.kernel.ranges import Ranges
@@ -36,6 +38,7 @@ class Cell:
     form: g.Form
     error: Bound
     spread: Spread
+    branch: Branch | None = None  # where that is not taken, the register is exactly 0 instead
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,14 @@ class Machine:
         """Two copies that each err by this much."""
         twice = self.derivation.times(self.derivation.constant(2), error, f"the spread of {name}")
         return Spread(self.derivation.zero, twice)
+
+    def rounding(self, count: Expr, bulk: Bound, width: int, name: str) -> Bound:
+        derivation, setting = self.derivation, self.setting
+        roundings = derivation.constant(count, "the most roundings that one term passes through")
+        about = f"the relative rounding of a term of {name}"
+        gamma = derivation.apply(lemmas.GAMMA, roundings, setting.u, about=about)
+        size = derivation.constant(setting.count(width))
+        return derivation.apply(lemmas.ROUNDING, gamma, bulk, size, setting.u, about=f"the rounding of {name}")
 
     def _error(self, register: Register, anywhere: bool) -> Bound:
         cell, unit = self.cell(register), self.derivation.unit

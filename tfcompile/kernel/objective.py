@@ -65,6 +65,7 @@ def gap(
     total = derivation.weighted([(derivation.unit, exact), (slope, error)], f"the gap of the objective of {name}")
     size = number(sympy.Float(float(eta))) if loop.rate is None else number(loop.rate)
     text = f"a step of {name} is a gradient step of size {size} on that objective"
+    text += setting.printer.where(loop.guards)
     if descent.maps:
         moved = "" if shift == 0 else f" + {number(shift)}"
         text += f", with the proximal map t ↦ {curve_text(curve)}{moved}; a constraint counts as met up to rounding"

@@ -33,19 +33,20 @@ class Effect:
     bulk: Bound  # the size of all terms, before any cancellation
     depth: Expr
     fan: Expr
+    exact: bool = False  # an empty register receives it without rounding
 
 
-def _score_depth(query_terms: int, key_terms: int, rank: Expr) -> Expr:
+def score_depth(query_terms: int, key_terms: int, rank: Expr) -> Expr:
     return query_terms + key_terms + rank + 2  # two stored weights
 
 
-def _head_depth(machine: Machine, score_depth: Expr, value: int) -> Expr:
+def head_depth(machine: Machine, score: Expr, value: int) -> Expr:
     # Besides the sums over T tokens and within the value: the stored v and o, the product of score and value, 1/T and
     # the product with it, and an engine's ratio of two heads' outputs and the product with that.
-    return 2 * score_depth + machine.setting.n.constant + 1 + value + 7
+    return 2 * score + machine.setting.n.constant + 1 + value + 7
 
 
-def _neuron_depth(terms: int) -> Expr:
+def neuron_depth(terms: int) -> Expr:
     # The input has a knot and a stored weight too. The output has a stored weight, and an engine that adds the active
     # neurons' weights first spends a product and a sum on slope and intercept.
     return sympy.Integer(2 * (terms + 2) + 3)
@@ -129,7 +130,7 @@ def _(piece: Bank, machine: Machine, anywhere: bool) -> Effect:
     read = piece.argument
     if not anywhere:
         _shared(read)
-    error, bulk, depth = machine.error(read, anywhere), machine.bulk(read, anywhere), _neuron_depth(terms_in(read))
+    error, bulk, depth = machine.error(read, anywhere), machine.bulk(read, anywhere), neuron_depth(terms_in(read))
     copy = Effect(machine.form(read), error, machine.spread(read), bulk, depth, sympy.Integer(len(IDENTITY.ramps)))
     return _through(machine, piece.curve, copy, piece.site)
 
@@ -145,7 +146,7 @@ def _(piece: Times, machine: Machine, anywhere: bool) -> Effect:
     name, other = machine.setting.printer.name(node), machine.bulk(shared, True)
     bulk = machine.derivation.apply(lemmas.PRODUCT, machine.bulk(local, anywhere), other, about=f"the terms of {name}")
     rank, terms = machine.setting.count(local.width) if piece.inner else UNIT, max(terms_in(shared), 1)
-    depth = _head_depth(machine, _score_depth(terms_in(local), terms, rank), terms)
+    depth = head_depth(machine, score_depth(terms_in(local), terms, rank), terms)
     spread = machine.spread_sum([(other, machine.spread(local))], name)
     return Effect(single(node), error, spread, bulk, depth, sympy.Integer(2))
 
@@ -176,7 +177,7 @@ def _(piece: Squares, machine: Machine, anywhere: bool) -> Effect:
         derivation.weighted([(derivation.unit, inherited), (half, approximation)], f"the error of {name}"),
         machine.no_spread,
         derivation.times(half, bulk, about),
-        _neuron_depth(_terms_of_both(piece)),
+        neuron_depth(_terms_of_both(piece)),
         2 * built.count * (setting.count(width) if piece.inner else 1),
     )
 
@@ -204,7 +205,7 @@ def _score(machine: Machine, weight: Weight, rows: g.Rows, anywhere: bool, name:
             sizes = machine.bulk(row, True, over), machine.bulk(shared, anywhere)
             terms.append((gain, derivation.apply(lemmas.PRODUCT, *sizes, about=about)))
     rank = sum((setting.count(row.width) for _, row, _ in weight.products), sympy.Integer(3))  # offset, knot, mask
-    depth = _score_depth(
+    depth = score_depth(
         max((1, *(terms_in(shared) for _, _, shared in weight.products))),
         max((1, terms_in(weight.offset), *(terms_in(row) for _, row, _ in weight.products))),
         rank,
@@ -244,6 +245,6 @@ def _(piece: Average, machine: Machine, anywhere: bool) -> Effect:
         ),
         machine.spread_sum([(values, machine.spread_sum(((c, part.spread) for c, part in parts), name))], name),
         derivation.apply(lemmas.MEAN, weights, values, about=f"the terms of {name}"),
-        _head_depth(machine, sympy.Max(*(part.depth for _, part in parts)), terms_in(piece.value)),
+        head_depth(machine, sympy.Max(*(part.depth for _, part in parts)), terms_in(piece.value)),
         sum((part.fan for _, part in parts), ZERO),
     )

@@ -15,15 +15,18 @@ from sympy import Expr
 
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Blend, Choice, Given, Test, When, is_label
 from tfcompile.ir.constants import ZERO
 from tfcompile.ir.curve import Curve, T
-from tfcompile.ir.linear import Coefficient, Matrix
+from tfcompile.ir.linear import Coefficient, Matrix, single
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.arithmetic import above, below, evaluate
 from tfcompile.kernel.derivation import Bound, best
 from tfcompile.kernel.intervals import Interval, around_zero, hull
 from tfcompile.kernel.setting import Setting
 from tfcompile.kernel.smooth import Smooth
+
+_FAR = arb(2) ** 100_000  # stands for an open end; no finite bound comes near it
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class Range:
 def ball(radius: Bound, span: Interval | None = None) -> Range:
     whole = around_zero(radius.value)
     return Range(radius, whole if span is None else span & whole)
+
+
+def _varying(form: g.Form) -> g.Form:
+    return form.only(lambda atom: not isinstance(atom, g.One))
 
 
 class Ranges:
@@ -61,11 +68,11 @@ class Ranges:
             terms = [(c, self._atom(atom)) for atom, c in form]
             size = self.derivation.weighted(((self.setting.gain(c), part.size) for c, part in terms), about)
             span = functools.reduce(operator.add, (self._times(c, part.span) for c, part in terms), hull(0))
-            if (label := form.coefficient(g.Label())) != 0:  # so that declaring the labels' range changes no size
-                rest = self.size(form.only(lambda atom: atom is not g.Label()))
-                size = self.derivation.weighted(
-                    [(self.derivation.unit, rest), (self.setting.gain(label), self.setting.y_abs)], about
-                )
+            span = self._narrowed(form, span)
+            if (label := self.setting.graph.inputs[1]) in form.atoms:  # declaring the labels' range changes no size
+                rest, gain = self.size(form.only(lambda atom: atom is not label)), form.coefficient(label)
+                parts = [(self.derivation.unit, rest), (self.setting.gain(gain), self._atom(label).size)]
+                size = self.derivation.weighted(parts, about)
             elif arb(form.width).sqrt() * span.magnitude < 0.99 * float(size):
                 size = self._by_coordinates(form.width, span, self.setting.printer.form(form))
             self._forms[form] = ball(size, span)
@@ -151,6 +158,8 @@ class Ranges:
 
     def _atom_rms(self, node: g.Node, rows: g.Rows, about: str) -> Bound:
         size = self._atom(node).size
+        if isinstance(node, Given):
+            return best(size, self.rms(node.value, rows))
         if isinstance(node, g.Inner) and not node.right.per_row:
             along = self.reach(node.left, rows)
             return best(size, self.derivation.apply(lemmas.PRODUCT, along, self.size(node.right), about=about))
@@ -189,7 +198,25 @@ class Ranges:
         if node not in self.known:
             with self.blame(node):
                 self.known[node] = self._derive(node, f"the norm of {self.setting.printer.name(node)}")
-        return self.known[node]
+        found = self.known[node]
+        return Range(found.size, self._narrowed(single(node), found.span))
+
+    def _narrowed(self, form: g.Form, span: Interval) -> Interval:
+        """By what the program assumes of the form, or of a multiple of it plus a constant."""
+        for assumed in self.setting.graph.assumed:
+            known = assumed.place.form
+            bare_label = is_label(known)
+            if g.free(known) or (assumed.labelled and not bare_label):
+                continue
+            if (c := _varying(form).ratio(_varying(known))) is not None:
+                low, high = (
+                    -_FAR if assumed.low is None else assumed.low,
+                    _FAR if assumed.high is None else assumed.high,
+                )
+                ends = hull(low, high, 0) if bare_label else hull(low, high)  # the query's label is 0
+                shifts = map(self._number, g.constants(form - known.times(c)) or ())
+                span &= self._number(c) * ends + functools.reduce(operator.or_, shifts)
+        return span
 
     @singledispatchmethod
     def _derive(self, node: g.Node, about: str) -> Range:
@@ -205,10 +232,25 @@ class Ranges:
 
     @_derive.register
     def _(self, node: g.Label, about: str) -> Range:
-        low, high = self.setting.graph.labels
         size = self.setting.y_abs
-        domain = hull(-size.value if low is None else low, size.value if high is None else high, 0)
-        return ball(size, domain)
+        return ball(self.setting.coordinates(node.width, size, about), around_zero(size.value))
+
+    @_derive.register
+    def _(self, node: Given, about: str) -> Range:
+        return self.of(node.value)
+
+    @_derive.register(Choice)
+    @_derive.register(Test)
+    def _(self, node: Choice | Test, about: str) -> Range:
+        return Range(self.derivation.unit, hull(0, 1))
+
+    @_derive.register(Blend)
+    @_derive.register(When)
+    def _(self, node: Blend | When, about: str) -> Range:
+        parts = [self.of(form) for form in (node.candidates if isinstance(node, Blend) else node.operands)]
+        largest = self.derivation.largest((part.size for part in parts), f"{about}, at one candidate")
+        size = self.derivation.apply(lemmas.BLEND, self.derivation.constant(len(parts)), largest, about=about)
+        return ball(size, functools.reduce(operator.or_, (part.span for part in parts)))
 
     @_derive.register
     def _(self, node: g.Map, about: str) -> Range:
@@ -232,8 +274,7 @@ class Ranges:
         return ball(size, self._product_span(node.weight, node.value))
 
     def _product_span(self, left: g.Form, right: g.Form) -> Interval:
-        spans = (
-            ball(self.size(form)).span if g.Label() in form.atoms else self.of(form).span for form in (left, right)
-        )
+        label = self.setting.graph.inputs[1]
+        spans = (ball(self.size(form)).span if label in form.atoms else self.of(form).span for form in (left, right))
         span = functools.reduce(operator.mul, spans)
         return Interval(max(span.low, arb(0)), span.high) if left is right else span

@@ -20,12 +20,12 @@ from tfcompile.kernel.timeline import timeline
 from tfcompile.kernel.wiring import Stored, Vector, Wiring, stored
 
 
-def check_tensors(weights: Weights, circuit: Circuit, d: int, n: int) -> None:
+def check_tensors(weights: Weights, circuit: Circuit, inputs: int, n: int) -> None:
     if weights.width != circuit.width:
         raise CheckError(f"embed has {weights.width} channels, and the circuit {circuit.width}")
     wiring, dtype = Wiring(circuit, n), weights.embed.dtype.name
     roles, constants = wiring.roles()
-    _same_rows("embed", weights.embed.T, [((channel, Fraction(1)),) for channel in range(d + 1)], dtype)
+    _same_rows("embed", weights.embed.T, [((channel, Fraction(1)),) for channel in range(inputs)], dtype)
     if not np.array_equal(weights.roles, roles):
         raise CheckError(
             f"roles: token {_first_difference(weights.roles, roles)} has another role than the circuit says"

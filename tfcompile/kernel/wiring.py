@@ -14,6 +14,8 @@ import numpy as np
 
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.format.weights import Array
+from tfcompile.ir import circuit as c
+from tfcompile.ir.choices import EDGE, STEEPNESS
 from tfcompile.ir.circuit import Average, Bank, Circuit, Clear, Piece, Read, Squares, Times, Weight, Write
 from tfcompile.ir.constants import fraction
 from tfcompile.ir.curve import IDENTITY, SQUARE, Curve
@@ -23,6 +25,7 @@ from tfcompile.kernel.setting import ROUNDOFF
 Vector: TypeAlias = tuple[tuple[int, Fraction], ...]  # the non-zero weight of each channel
 Stored: TypeAlias = tuple[tuple[int, float], ...]
 _Ramp: TypeAlias = tuple[int, Fraction, Fraction]  # as in a curve; side 0 with knot −1 is the constant
+_Neuron: TypeAlias = tuple[Vector, Fraction, Vector]  # its row of w1, and its column of w2 as a factor and a vector
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,11 @@ class Head:
 
 
 def _mix(*terms: tuple[Fraction | int, Vector]) -> Vector:
-    sums: dict[int, Fraction] = defaultdict(Fraction)
-    for c, vector in terms:
-        for channel, weight in vector:
-            sums[channel] += c * weight
+    sums: dict[int, Fraction] = {}
+    for factor, vector in terms:
+        for channel, weight in vector if factor else ():
+            term = weight if factor == 1 else factor * weight
+            sums[channel] = sums[channel] + term if channel in sums else term
     return tuple(sorted((channel, weight) for channel, weight in sums.items() if weight))
 
 
@@ -62,11 +66,13 @@ class Wiring:
     def __init__(self, circuit: Circuit, n: int) -> None:
         self.circuit, self.tokens = circuit, n + 1
         (self.one,) = self.rows(single(circuit.registers[2]))
+        # Loops side by side put one write into many layers.
+        self._heads_of, self._neurons_of = functools.cache(self._live_heads), functools.cache(self._scaled_neurons)
 
     def rows(self, read: Read) -> list[Vector]:
         rows: list[list[tuple[int, Fraction]]] = [[] for _ in range(read.width)]
-        for register, c in read:
-            for i, j, weight in entries(c, register.width):
+        for register, coefficient in read:
+            for i, j, weight in entries(coefficient, register.width):
                 rows[i].append((self.circuit.offsets[register] + j, fraction(weight)))
         return [_mix((1, tuple(row))) for row in rows]
 
@@ -87,20 +93,26 @@ class Wiring:
         return [row for read in self.circuit.outputs for row in self.rows(read)]
 
     def heads(self, writes: Iterable[Write]) -> list[Head]:
-        found = []
-        for write in writes:
-            for head in self._heads(write.piece, write) if write.piece.attends else ():
-                scores, values = (tuple(pair for pair in pairs if all(pair)) for pairs in (head.scores, head.values))
-                found += [Head(head.label, scores, values)] if scores and values else []
-        return found
+        return [head for write in writes if write.piece.attends for head in self._heads_of(write)]
 
     def neurons(self, writes: Iterable[Write]) -> list[tuple[Vector, Vector]]:
         """Rows of w1 with columns of w2. Neurons with equal inputs are merged."""
-        merged: dict[Vector, list[tuple[Fraction, Vector]]] = defaultdict(list)
+        merged: dict[Vector, list[Vector]] = defaultdict(list)
         for write in writes:
-            for row, weight, column in () if write.piece.attends else self._neurons(write.piece, write):
-                merged[row].append((weight, column))
-        return [(row, column) for row, terms in merged.items() if row and (column := _mix(*terms))]
+            for row, column in () if write.piece.attends else self._neurons_of(write):
+                merged[row].append(column)
+        columns = (parts[0] if len(parts) == 1 else _mix(*((1, part) for part in parts)) for parts in merged.values())
+        return [(row, column) for row, column in zip(merged, columns, strict=True) if row and column]
+
+    def _live_heads(self, write: Write) -> list[Head]:
+        found = []
+        for head in self._heads(write.piece, write):
+            scores, values = (tuple(pair for pair in pairs if all(pair)) for pairs in (head.scores, head.values))
+            found += [Head(head.label, scores, values)] if scores and values else []
+        return found
+
+    def _scaled_neurons(self, write: Write) -> list[tuple[Vector, Vector]]:
+        return [(row, _mix((weight, column))) for row, weight, column in self._neurons(write.piece, write)]
 
     def _columns(self, write: Write) -> list[Vector]:
         """Where each coordinate of the piece's value goes."""
@@ -119,31 +131,68 @@ class Wiring:
             ramps.append((0, Fraction(-1), Fraction(table.constant)))
         return ramps
 
-    def _bank(self, ramps: Sequence[_Ramp], row: Vector, column: Vector) -> Iterator[tuple[Vector, Fraction, Vector]]:
-        return ((_mix((side, row), (-knot, self.one)), weight, column) for side, knot, weight in ramps)
+    def _unit(self, write: Write) -> Vector:
+        return self.one if write.unit is None else self.rows(single(write.unit))[0]
+
+    def _bank(self, write: Write, ramps: Sequence[_Ramp], row: Vector, column: Vector) -> Iterator[_Neuron]:
+        """A ramp is 0 at 0 whatever its knot, so in a branch only a table's constant needs the branch's own 1."""
+        for side, knot, weight in ramps:
+            yield _mix((side, row), (-knot, self.one if side else self._unit(write))), weight, column
 
     @singledispatchmethod
-    def _neurons(self, piece: Piece, write: Write) -> Iterator[tuple[Vector, Fraction, Vector]]:
+    def _neurons(self, piece: Piece, write: Write) -> Iterator[_Neuron]:
         raise CheckError(f"{write.label} is no piece of the MLP")
 
     @_neurons.register
-    def _(self, piece: Clear, write: Write) -> Iterator[tuple[Vector, Fraction, Vector]]:
+    def _(self, piece: Clear, write: Write) -> Iterator[_Neuron]:
         for row in self.rows(single(write.target)):
-            yield from self._bank(self._ramps(None, ""), row, _mix((-1, row)))
+            yield from self._bank(write, self._ramps(None, ""), row, _mix((-1, row)))
 
     @_neurons.register
-    def _(self, piece: Bank, write: Write) -> Iterator[tuple[Vector, Fraction, Vector]]:
+    def _(self, piece: Bank, write: Write) -> Iterator[_Neuron]:
         ramps = self._ramps(piece.curve, piece.site)
         for row, column in zip(self.rows(piece.argument), self._columns(write), strict=True):
-            yield from self._bank(ramps, row, column)
+            yield from self._bank(write, ramps, row, column)
 
     @_neurons.register
-    def _(self, piece: Squares, write: Write) -> Iterator[tuple[Vector, Fraction, Vector]]:
+    def _(self, piece: Squares, write: Write) -> Iterator[_Neuron]:
         ramps, left, columns = self._ramps(SQUARE, piece.site), self.rows(piece.left), self._columns(write)
         for i, right in enumerate(self.rows(piece.right)):
             for side in (1, -1):
                 column = _mix((Fraction(side, 4), columns[i % len(columns)]))
-                yield from self._bank(ramps, _mix((1, left[i % len(left)]), (side, right)), column)
+                yield from self._bank(write, ramps, _mix((1, left[i % len(left)]), (side, right)), column)
+
+    @_neurons.register
+    def _(self, piece: c.Tally, write: Write) -> Iterator[_Neuron]:
+        losses, steep = [self.rows(read)[0] for read in piece.losses], fraction(1 / piece.choice.ramp)
+        for own, column in zip(losses, self._columns(write), strict=True):
+            yield self._unit(write), Fraction(2), column
+            yield from ((_mix((1, own), (-1, other)), -steep, column) for other in losses)
+
+    @_neurons.register
+    def _(self, piece: c.Shares, write: Write) -> Iterator[_Neuron]:
+        left = self._unit(write)
+        for vote, column in zip(self.rows(piece.argument), self._columns(write), strict=True):
+            yield left, Fraction(1), column
+            yield (left := _mix((1, left), (-1, vote))), Fraction(-1), column
+
+    @_neurons.register
+    def _(self, piece: c.Lean, write: Write) -> Iterator[_Neuron]:
+        (test,), (column,), edge = self.rows(piece.argument), self._columns(write), fraction(EDGE)
+        for knot, sign in ((edge, 1), (1 - edge, -1)):
+            yield _mix((1, test), (-knot, self._unit(write))), sign / (1 - 2 * edge), column
+
+    @_neurons.register
+    def _(self, piece: c.Shut, write: Write) -> Iterator[_Neuron]:
+        (test,), (column,), unit = self.rows(piece.argument), self._columns(write), self._unit(write)
+        favour = test if piece.side else _mix((1, unit), (-1, test))
+        yield _mix((fraction(EDGE), unit), (-1, favour)), fraction(STEEPNESS), column
+
+    @_neurons.register
+    def _(self, piece: c.Gate, write: Write) -> Iterator[_Neuron]:
+        (shut,), mask = self.rows(piece.shut), Fraction(self.circuit.plan.masks[piece.site])
+        for row, column in zip(self.rows(piece.argument), self._columns(write), strict=True):
+            yield from ((_mix((side, row), (-mask, shut)), Fraction(side), column) for side in (1, -1))
 
     @singledispatchmethod
     def _heads(self, piece: Piece, write: Write) -> Iterator[Head]:
@@ -162,6 +211,16 @@ class Wiring:
             yield from self._family(write.label, self._ramps(None, ""), scores, values, [])
 
     @_heads.register
+    def _(self, piece: c.Votes, write: Write) -> Iterator[Head]:
+        for tally, column in zip(self.rows(piece.argument), self._columns(write), strict=True):
+            yield Head(write.label, ((self.one, tally),), ((self.one, column),))
+
+    @_heads.register
+    def _(self, piece: c.Mix, write: Write) -> Iterator[Head]:
+        for product in piece.products:
+            yield from self._heads(product, write)
+
+    @_heads.register
     def _(self, piece: Average, write: Write) -> Iterator[Head]:
         flag = dict(self.circuit.outside).get(piece.rows)
         if flag is None:
@@ -174,15 +233,15 @@ class Wiring:
             offsets = self.rows(weight.offset)
             for i, offset in enumerate(offsets):
                 ramps, scores = self._ramps(weight.curve, weight.site), self._products(weight)
-                if weight.curve is None and not scores and offset == self.one:
+                if weight.curve is None and not scores and offset == self._unit(write):
                     ramps = [ramp for ramp in ramps if ramp[0] > 0]  # the score is 1
                 part = moves if len(offsets) == 1 else moves[i : i + 1]
                 yield from self._family(write.label, ramps, [*scores, (self.one, offset)], part, mask)
 
     def _products(self, weight: Weight) -> list[tuple[Vector, Vector]]:
         return [
-            (query, _mix((fraction(c), key)))
-            for c, row, shared in weight.products
+            (query, _mix((fraction(factor), key)))
+            for factor, row, shared in weight.products
             for query, key in zip(self.rows(shared), self.rows(row), strict=True)
         ]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import linecache
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -44,6 +45,7 @@ class Trace:
 
     d: int
     n: int
+    k: int = 1
     sample: dict[Expr, Expr] = field(default_factory=dict)
     symbolic_d: Expr | None = None
     symbolic_n: Expr | None = None
@@ -51,7 +53,7 @@ class Trace:
     sources: dict[g.Node, Source] = field(default_factory=dict)
     open_steps: list[OpenStep] = field(default_factory=list)
     symbolic_counts: dict[g.Loop, Expr] = field(default_factory=dict)
-    labels: tuple[float | None, float | None] = (None, None)
+    titles: dict[g.Node, str] = field(default_factory=dict)  # the outputs' names for choices and tests
 
     def record(self, node: g.Node) -> None:
         if node.depth > limits.DEPTH:
@@ -61,11 +63,11 @@ class Trace:
         if node not in self.sources and (source := here()) is not None:
             self.sources[node] = source
 
-    def require_labels(self, low: float | None, high: float | None) -> None:
-        lows, highs = ([end for end in ends if end is not None] for ends in zip(self.labels, (low, high), strict=True))
-        self.labels = max(lows, default=None), min(highs, default=None)
-        if lows and highs and max(lows) > min(highs):
-            fail("the program's losses require labels in ranges that do not overlap")
+    def inherit(self, changed: Mapping[g.Node, g.Node]) -> None:
+        """Nodes that were built again keep what is known of them."""
+        tables: tuple[dict[Any, Any], ...] = self.sources, self.symbolic_counts, self.titles
+        for table in tables:
+            table |= {new: table[old] for old, new in changed.items() if old in table and type(old) is type(new)}
 
     def whole(self, name: str, value: Any, least: int) -> int:
         number = value.xreplace(self.sample) if isinstance(value, Expr) else value

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
+import sympy
 
 from tfcompile.errors import Source
 from tfcompile.ir import graph as g
 from tfcompile.language.context import current, fail, here
-from tfcompile.language.operations import concat
+from tfcompile.language.operations import at_least_zero, concat
 from tfcompile.language.values import Value, lift, operation
 
 
@@ -44,9 +49,32 @@ class Data:
     def replace(self, x: Any = None, y: Any = None) -> Data:
         """The same rows with other features or labels."""
         view = Data(self.x if x is None else lift(x), self.labels if y is None else lift(y), self.rows)
-        if view.x.scalar or not view.labels.scalar:
-            fail(f"features must be a vector and the label a scalar, not {view.x!r} and {view.labels!r}")
+        if view.x.scalar:
+            fail(f"features must be a vector, not {view.x!r}", "use tfc.concat for a vector of one")
         return view
+
+    def split(self, held_out: Any = 0.25) -> tuple[Data, Data]:
+        """The first rows and the last. `held_out` counts the last, or is their share, which is rounded up."""
+        size, rows = at_least_zero("held_out", held_out), self.rows.indices
+        size = size.xreplace(current().sample)
+        count = int(size if isinstance(held_out, numbers.Integral) else sympy.ceiling(size * len(rows)))
+        if not 0 < count < len(rows):
+            fail(
+                f"holding out {held_out} of {len(rows)} rows leaves none to {'fit' if count else 'validate'} on",
+                "give a share between 0 and 1, or a whole number of rows",
+            )
+        return self._only(rows[:-count], 1), self._only(rows[-count:], 1)
+
+    def folds(self, count: int = 5) -> list[tuple[Data, Data]]:
+        """For each fold, the other rows and its own. Row i of this view is in fold i mod `count`."""
+        count, rows = current().whole("the number of folds", count, 2), self.rows.indices
+        if count > len(rows):
+            fail(f"{count} folds need at least {count} rows, and there are {len(rows)}", "use fewer folds")
+        fold = np.arange(len(rows)) % count
+        return [(self._only(rows[fold != i], count), self._only(rows[fold == i], count)) for i in range(count)]
+
+    def _only(self, rows: Any, period: int) -> Data:
+        return replace(self, rows=g.Rows.of(rows, period * math.lcm(*(step for _, _, step in self.rows.ranges))))
 
     def centred(self) -> Data:
         """Features and labels less their means. A least-squares fit to it has an unpenalized intercept."""

@@ -8,8 +8,8 @@ from sympy import Expr
 
 from tfcompile.errors import ProgramError
 from tfcompile.ir.constants import exact
-from tfcompile.language.context import current
 from tfcompile.language.expressions import express
+from tfcompile.language.notes import noted
 from tfcompile.language.operations import at_least_zero
 from tfcompile.language.values import Value
 
@@ -43,8 +43,17 @@ class Loss:
 
     def slope(self, scores: Value, labels: Value) -> Value:
         """The derivative in the score."""
-        current().require_labels(*self.labels)
-        return express(self.formula.diff(score), {score: scores, label: labels})
+        return self._at(self.formula.diff(score), scores, labels)
+
+    def value(self, scores: Value, labels: Value) -> Value:
+        return self._at(self.formula, scores, labels)
+
+    def _at(self, formula: Expr, scores: Value, labels: Value) -> Value:
+        return express(formula, {score: scores, label: noted(labels, *self.labels)})
+
+
+def as_loss(loss: Any) -> Loss:
+    return loss if isinstance(loss, Loss) else Loss(loss)
 
 
 square = Loss((score - label) ** 2 / 2)

@@ -13,7 +13,7 @@ from tfcompile.ir.constants import UNIT
 from tfcompile.language.context import OpenStep, current, fail, here
 from tfcompile.language.data import Data
 from tfcompile.language.loops import loop
-from tfcompile.language.losses import Loss
+from tfcompile.language.losses import as_loss
 from tfcompile.language.operations import at_least_zero, clip, relu, zeros
 from tfcompile.language.values import Value, lift
 
@@ -58,7 +58,9 @@ def gd_step(loss: Any, data: Data, eta: float | None = None, lam: float = 0) -> 
     """w ↦ w − eta·(∇loss + lam·w), for the mean loss of the scores ⟨x, w⟩. Without `eta`, the compiler chooses it."""
     if not isinstance(data, Data):
         fail(f"tfc.gd_step needs the loss and then the data, not {data!r}")
-    slope, shrink, trace = (loss if isinstance(loss, Loss) else Loss(loss)).slope, at_least_zero("lam", lam), current()
+    if not data.labels.scalar:
+        fail(f"tfc.gd_step fits one label, and the data has {len(data.labels)}", "use data.replace(y=data.y[0])")
+    slope, shrink, trace = as_loss(loss).slope, at_least_zero("lam", lam), current()
 
     def gradient(w: Value) -> Value:
         return data.mean(slope(data.x @ w, data.y) * data.x) + cast(Value, shrink * w)

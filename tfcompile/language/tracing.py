@@ -7,6 +7,7 @@ from typing import Any
 
 from tfcompile.errors import Error, InputError, ProgramError, Source
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Choice, Test, exported
 from tfcompile.ir.linear import single
 from tfcompile.language.context import ACTIVE, Trace, is_users, source_of
 from tfcompile.language.data import Data
@@ -50,12 +51,13 @@ def trace_program(program: Program, params: Mapping[str, Any] | None, trace: Tra
     parameters(program, params)
     data = Data(
         Value(single(g.Features(trace.d)), False),
-        Value(single(g.Label()), True, Source("", 0, "")),
+        Value(single(g.Label(trace.k)), trace.k == 1, Source("", 0, "")),
         g.Rows(((0, trace.n, 1),)),
     )
     token = ACTIVE.set(trace)
     try:
         outputs = _outputs(program(data, **(params or {})))
+        outputs += _decisions(outputs, trace)
     except Error as error:
         error.source = error.source or origin(error) or _definition(program)
         raise
@@ -66,7 +68,7 @@ def trace_program(program: Program, params: Mapping[str, Any] | None, trace: Tra
         raise ProgramError(f"{type(error).__name__}: {error}", hint, origin(error)) from error
     finally:
         ACTIVE.reset(token)
-    return g.Graph(trace.d, trace.n, outputs, trace.labels, trace.sources)
+    return g.Graph(trace.d, trace.n, trace.k, outputs, trace.sources)
 
 
 def origin(error: BaseException) -> Source | None:
@@ -103,3 +105,17 @@ def _outputs(returned: Any) -> tuple[g.Named, ...]:
             )
         outputs.append(g.Named(name, value.form, value.scalar))
     return tuple(outputs)
+
+
+def _decisions(outputs: tuple[g.Named, ...], trace: Trace) -> tuple[g.Named, ...]:
+    """The weights of each choice and the value of each test, outermost first, unless the program returns them."""
+    named = {output.name: output for output in outputs}
+    nodes = [node for node in g.walk(output.form for output in outputs) if isinstance(node, Choice | Test)]
+    traced = {node: place for place, node in enumerate(trace.sources)}
+    for node in sorted(nodes, key=lambda node: (len(node.guards), -traced.get(node, 0))):
+        form = exported(node.value if isinstance(node, Test) else single(node))
+        if all(output.form is not form for output in named.values()):
+            stem = trace.titles.get(node, type(node).__name__.lower())
+            name = next(name for name in (stem, *(f"{stem}_{i + 2}" for i in range(len(named)))) if name not in named)
+            named[name] = g.Named(name, form, isinstance(node, Test))
+    return tuple(named.values())[len(outputs) :]

@@ -21,7 +21,7 @@ class Certificate:
 
     @property
     def claim(self) -> str:
-        """ "minimizer", "iterate" or "objective"."""
+        """One of minimizer, iterate, objective, selection and guarded."""
         return self.stored.claim
 
     @property
@@ -31,6 +31,11 @@ class Certificate:
     @property
     def value(self) -> float:
         return self.stored.value
+
+    @property
+    def margin(self) -> float | None:
+        """The widest margin that the model's choices keep; None without a choice."""
+        return max(self.evidence.margins.values(), default=None)
 
     @property
     def budget(self) -> Budget:

@@ -17,8 +17,8 @@ def sequences(x: Tensor, y: Tensor, queries: Tensor, chosen: Tensor) -> tuple[Te
 
 
 def tokens(x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
-    labels = torch.nn.functional.pad(y, (0, queries.shape[1]))
-    return torch.cat([torch.cat([x, queries], dim=1), labels[..., None]], dim=2)
+    labels = torch.nn.functional.pad(y, (0, 0, 0, queries.shape[1]))
+    return torch.cat([torch.cat([x, queries], dim=1), labels], dim=2)
 
 
 def attend(h: Tensor, block: Mapping[str, Tensor]) -> Tensor:

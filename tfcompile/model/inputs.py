@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from tfcompile.errors import InputError
+from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array
 
 
 @dataclass(frozen=True)
 class Batch:
-    """In float64: x is (batch, n, d), y (batch, n), and queries (batch, m, d). `shape` is the batch's, as given."""
+    """In float64: x is (batch, n, d), y (batch, n, k), and queries (batch, m, d). `shape` is the batch's, as given."""
 
     x: Tensor
     y: Tensor
@@ -45,9 +46,9 @@ def _tensor(name: str, value: Any, device: torch.device | None) -> Tensor:
 
 
 def prepare(
-    X: Any, y: Any, X_query: Any, sizes: tuple[int, int] | None, standardize: bool, device: torch.device | None = None
+    X: Any, y: Any, X_query: Any, sizes: Assumptions | None, standardize: bool, device: torch.device | None = None
 ) -> Batch:
-    """`sizes` is the (d, n) to insist on. Leading dimensions broadcast. Without X_query there are no queries."""
+    """`sizes` has the d, n and k to insist on. Leading dimensions broadcast. Without X_query there are no queries."""
     x, labels = _tensor("X", X, device), _tensor("y", y, device)
     if x.ndim < 2 or 0 in x.shape[-2:]:
         raise InputError(f"X must have the shape (..., n, d), with n and d at least 1, not {tuple(x.shape)}")
@@ -55,9 +56,11 @@ def prepare(
     queries = x[..., :0, :] if X_query is None else _tensor("X_query", X_query, device)
     if queries.ndim < 2:
         raise InputError(f"X_query must have the shape (..., m, d), not {tuple(queries.shape)}")
-    if labels.ndim == x.ndim and labels.shape[-2:] == (n, 1):
-        labels = labels[..., 0]
-    wanted_d, wanted_n = sizes or (d, n)
+    columns = labels.ndim >= x.ndim and labels.shape[-2] == n
+    wanted_d, wanted_n, k = (sizes.d, sizes.n, sizes.k) if sizes else (d, n, labels.shape[-1] if columns else 1)
+    given = tuple(labels.shape)
+    if k == 1 and not (columns and given[-1] == 1 and (n > 1 or labels.ndim == x.ndim)):
+        labels = labels[..., None]
     for name, found in (("X", d), ("X_query", queries.shape[-1])):
         if found != wanted_d:
             raise InputError(
@@ -67,16 +70,17 @@ def prepare(
         raise InputError(
             f"X has {n} context rows, and the model was compiled for n = {wanted_n}", f"compile it for n = {n}"
         )
-    if labels.shape[-1:] != (n,):
-        raise InputError(f"y has the shape {tuple(labels.shape)}, and X has n = {n} rows")
+    if labels.shape[-2:] != (n, k) or not k:
+        expected = f"; the model was compiled for k = {k} label column{'s' * (k > 1)}" if sizes else ""
+        raise InputError(f"y has the shape {given}, and X has n = {n} rows{expected}")
     try:
-        shape = np.broadcast_shapes(x.shape[:-2], labels.shape[:-1], queries.shape[:-2])
+        shape = np.broadcast_shapes(x.shape[:-2], labels.shape[:-2], queries.shape[:-2])
     except ValueError:
-        shapes = ", ".join(str(tuple(part.shape)) for part in (x, labels, queries))
+        shapes = f"{tuple(x.shape)}, {given}, {tuple(queries.shape)}"
         raise InputError(f"the leading dimensions of X, y and X_query do not match: {shapes}") from None
     x, labels, queries = (
         part.expand(*shape, *tail).reshape(math.prod(shape), *tail)
-        for part, tail in ((x, (n, d)), (labels, (n,)), (queries, queries.shape[-2:]))
+        for part, tail in ((x, (n, d)), (labels, (n, k)), (queries, queries.shape[-2:]))
     )
     if standardize:
         x, queries = _standardized(x, queries)

@@ -84,7 +84,7 @@ class Transformer(nn.Module):
         return self.certificates.get(self.metadata.outputs[0].name)
 
     def forward(self, X: Any, y: Any, X_query: Any, engine: str = "auto") -> Tensor:
-        """Predictions (..., m), from X (..., n, d), y (..., n) and X_query (..., m, d)."""
+        """Predictions (..., m), from X (..., n, d), y (..., n) or (..., n, k), and X_query (..., m, d)."""
         return self.run(X, y, X_query, engine)[self.metadata.outputs[0].name]
 
     def run(self, X: Any, y: Any, X_query: Any, engine: str = "auto") -> dict[str, Tensor]:
@@ -112,7 +112,7 @@ class Transformer(nn.Module):
         """Which assumptions hold, for each query; true when all do."""
         from tfcompile.model.check import check
 
-        return check(self.metadata, self._batch(X, y, X_query, None))
+        return check(self.metadata, self._batch(X, y, X_query, None), lambda: self.run(X, y, X_query))
 
     def weights(self) -> Weights:
         """The tensors as they are now, in NumPy."""
@@ -135,7 +135,7 @@ class Transformer(nn.Module):
     def _batch(self, X: Any, y: Any, X_query: Any, device: torch.device | None) -> Batch:
         if X_query is None:
             raise InputError("X_query must have the shape (..., m, d), not be None")
-        return prepare(X, y, X_query, (self.assumptions.d, self.assumptions.n), self.metadata.standardize, device)
+        return prepare(X, y, X_query, self.assumptions, self.metadata.standardize, device)
 
     def _current(self) -> _Snapshot:
         with _plain_tensors():

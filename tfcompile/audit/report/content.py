@@ -7,10 +7,14 @@ import sympy
 from sympy import Expr
 
 from tfcompile.audit.report.paper import comparison
+from tfcompile.audit.report.statistics import APART, statements
 from tfcompile.audit.verification import Audit
 from tfcompile.format.certificate import Claim, Step
+from tfcompile.ir import graph as g
 from tfcompile.ir import measure, outline
+from tfcompile.ir.choices import CLEAN, Test, is_label
 from tfcompile.ir.formulas import from_tree
+from tfcompile.ir.printer import Printer
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.statement import Lemma
 from tfcompile.proofs import catalog
@@ -80,17 +84,32 @@ def _assumptions(audit: Audit) -> list[str]:
         f"Every row's features, the query's too, have a norm of at most {assumed.x_norm:.10g}.",
         f"Every label has a magnitude of at most {assumed.y_abs:.10g}.",
     ]
-    if setting.graph.labels != (None, None):
-        lines.append(f"Labels take values {measure.label_domain(setting.graph)}.")
+    lines += [_of_value(entry, printer) for entry in setting.graph.assumed]
+    lines += [
+        f"The value of {printer.name(node)} is at most 0 or at least 1, to {CLEAN:g}{printer.where(node.guards)}."
+        for node in setting.graph.nodes
+        if isinstance(node, Test)
+    ]
     for features, rows in setting.graph.fits if assumed.spectrum else ():
         low, high = assumed.spectrum or (0, 0)
         lines.append(
             f"For z = {printer.form(features)}, the eigenvalues of the mean of z zᵀ over {printer.rows(rows)} "
-            f"lie from {low:.10g} to {high:.10g}."
+            f"lie from {low:.10g} to {high:.10g}{printer.where(g.guards(features))}."
         )
     return lines + [
-        f"{name} has a fixed point of norm at most {assumed.w_norm:.10g}." for name in audit.evidence.minimizers
+        f"{printer.name(loop)} has a fixed point of norm at most {assumed.w_norm:.10g}{printer.where(loop.guards)}."
+        for loop in dict.fromkeys(setting.findings.minimizers)
     ]
+
+
+def _of_value(entry: g.Assumed, printer: Printer) -> str:
+    form, loop, interval = entry.place.form, entry.place.loop, measure.interval(entry.low, entry.high)
+    where = printer.where(g.guards(form) | (loop.guards if loop else frozenset()))
+    if is_label(form):
+        return f"Labels take values {interval}{where}."
+    rows = (" in the context rows" if entry.labelled else " in every row") * form.per_row
+    steps = f" at {'the fixed point' if loop.endless else 'each step'} of {printer.name(loop)}" if loop else ""
+    return f"{printer.form(form)} takes values {interval}{rows}{steps}{where}."
 
 
 def content(audit: Audit) -> dict[str, Any]:
@@ -118,6 +137,8 @@ def content(audit: Audit) -> dict[str, Any]:
         "caveat": CAVEAT,
         "claims": claims,
         "assumptions": _assumptions(audit),
+        "statistics": list(map(asdict, statements(audit))),
+        "statistics_caveat": APART,
         "graph": setting.printer.listing(),
         "source": metadata.source,
         "dtype": audit.checkpoint.weights.embed.dtype.name,

@@ -1,0 +1,39 @@
+import math
+
+import numpy as np
+import pytest
+
+import tfcompile as tfc
+from support import models
+
+
+def constants(data):
+    _, validation = data.split(200)
+    fits = [0.4 * data.x[0], 0.6 * data.x[0]]
+    return tfc.select(fits, by=[tfc.validate(tfc.losses.square, fit, validation) for fit in fits])
+
+
+def test_the_oracle_inequality_has_hoeffdings_constants_and_holds():
+    model = tfc.compile(constants, assume=tfc.Assumptions(d=1, n=201, x_norm=1, y_abs=1))
+    (said,) = models.report(model)["statistics"]
+    assert said["status"] == "proved" and "Hoeffding" in said["source"]
+    assert said["excess"] == pytest.approx(1.6**2 / 2 * math.sqrt(2 * math.log(4 / 0.05) / 200), rel=0.02)
+    y = np.random.default_rng(0).choice([-1.0, 1.0], (500, 201), p=[0.24, 0.76])
+    chosen = model(np.ones((201, 1)), y, np.ones((1, 1))).numpy()
+    excess = ((chosen - 0.52) ** 2 - (0.6 - 0.52) ** 2) / 2
+    assert np.mean(excess <= 0.01 + said["excess"]) >= said["confidence"]
+
+
+def test_the_bayes_statement_names_the_noise_levels():
+    oracle, bayes = models.report(models.small("mixed_noise"))["statistics"]
+    assert (oracle["status"], bayes["status"]) == ("proved", "cited")
+    assert "0.1, 0.25, 0.5, 1," in bayes["text"] and "(ln K / n)^(1/3)" in bayes["text"]
+
+
+def test_validation_on_the_training_rows_gets_no_statement():
+    def program(data):
+        fits = [models.shipped("ridge")(data, lam, steps=2) for lam in (0.1, 1)]
+        return tfc.select(fits, by=[tfc.validate(tfc.losses.square, fit, data) for fit in fits])
+
+    (said,) = models.report(tfc.compile(program, assume=models.SMALL))["statistics"]
+    assert said["status"] == "none" and "fitted on rows that it is validated on" in said["text"]

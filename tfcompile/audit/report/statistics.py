@@ -1,0 +1,132 @@
+"""What follows for a choice if the rows are independent draws. The worst-case bound assumes none of this."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tfcompile.audit.verification import Audit
+from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Choice
+from tfcompile.ir.linear import Matrix
+from tfcompile.kernel.arithmetic import above, precise
+from tfcompile.kernel.descent import match
+from tfcompile.proofs import catalog, citations, supporting
+
+APART = "These are about rows drawn independently from one distribution. They are no part of the worst-case bound."
+_FAILURE = 0.05
+
+
+@dataclass(frozen=True)
+class Statement:
+    """For an oracle inequality, `excess` is its last term at the probability `confidence`."""
+
+    name: str
+    status: str
+    text: str
+    source: str = ""
+    excess: float | None = None
+    confidence: float | None = None
+
+
+@precise
+def statements(audit: Audit) -> list[Statement]:
+    found = []
+    for choice in (node for node in audit.analysis.setting.graph.nodes if isinstance(node, Choice)):
+        name = f"The oracle inequality for {audit.analysis.setting.printer.name(choice)}"
+        if reason := _obstacle(audit, choice):
+            found.append(Statement(name, "none", f"There is none, because {reason}."))
+            continue
+        parts = _lengths(audit, choice)
+        found += [_oracle(audit, name, choice, parts), *([_bayes(audit, choice)] if _among_ridges(choice) else [])]
+    return found
+
+
+def _means(choice: Choice) -> list[g.Node]:
+    return [atom for loss in choice.losses for atom in loss.atoms if atom is not g.One()]
+
+
+def _obstacle(audit: Audit, choice: Choice) -> str:
+    if audit.checkpoint.metadata.standardize:
+        return "standardizing lets the validation rows shape the fits"
+    if choice.guards or any(not isinstance(mean, g.Mean) for mean in _means(choice)) or not _means(choice):
+        return "its losses are not plain means over rows, outside every branch"
+    for mean in _means(choice):
+        assert isinstance(mean, g.Mean)
+        for node in g.walk(mean.operands):
+            if isinstance(node, Choice) or node in audit.analysis.findings.gaps:
+                return "the program leaves it to the model what its candidates are"
+            if (rows := getattr(node, "rows", None)) is not None and set(rows.indices) & set(mean.rows.indices):
+                return "a candidate is fitted on rows that it is validated on"
+    return ""
+
+
+def _lengths(audit: Audit, choice: Choice) -> dict[g.Rows, float]:
+    """For each set of validation rows, the length of an interval that holds one row's part in any one loss."""
+    ranges, lengths = audit.analysis.ranges, defaultdict[g.Rows, float](float)
+    for loss in choice.losses:
+        own = defaultdict[g.Rows, float](float)
+        for mean, c in loss:
+            if isinstance(mean, g.Mean):
+                span = ranges.of(mean.weight).span * ranges.of(mean.value).span
+                length = above(span.high if mean.weight is mean.value else span.high - span.low)
+                gain = float(ranges.setting.gain(c)) * (math.sqrt(mean.width) if isinstance(c, Matrix) else 1)
+                own[mean.rows] += gain * length
+        lengths |= {rows: max(length, lengths[rows]) for rows, length in own.items()}
+    return lengths
+
+
+def _oracle(audit: Audit, name: str, choice: Choice, lengths: dict[g.Rows, float]) -> Statement:
+    events, margin = 2 * choice.width * len(lengths), float(audit.analysis.findings.margins[choice])
+    scale = _up(sum(length * math.sqrt(2 / rows.count) for rows, length in lengths.items()))
+    excess = _up(scale * math.sqrt(math.log(events / _FAILURE)))
+    parts = " + ".join(f"{_up(length):g}·√(2/{rows.count})" for rows, length in lengths.items())
+    folds = " With several sets of validation rows, those are the fits that were validated, and no later refit."
+    text = (
+        "A candidate's risk is what its loss would be on fresh rows, given the rows that it was fitted on."
+        f"{folds * (len(lengths) > 1)} Let every row meet the assumptions on single rows. Then, except with a "
+        "probability of δ or where the other assumptions fail, every candidate with a weight has a risk of at most the "
+        f"least risk + {margin:.10g} + C·√(ln({events}/δ)), with C = {parts} ≤ {scale:g}. For δ = {_FAILURE:g} the "
+        f"last term is {excess:g}. If the loss is convex in the prediction, the blend of the validated predictions has "
+        "no more risk than that, and the model adds at most its bound times the loss's steepest slope."
+    )
+    source = f"{citations.HOEFFDING.name}; {citations.HOEFFDING.source}"
+    return Statement(name, catalog.status(supporting.ORACLE), text, source, excess, 1 - _FAILURE)
+
+
+def _up(value: float) -> float:
+    """To three digits, with room for the floats that led to it."""
+    unit = 10.0 ** (math.floor(math.log10(value)) - 2) if value > 0 else 1.0
+    return float(f"{math.ceil(value * (1 + 1e-9) / unit) * unit:.3g}")
+
+
+def _ridges(choice: Choice) -> list[tuple[float, int]]:
+    """Each candidate's penalty and number of rows, as far as it is one fixed point of descent on the square loss."""
+    found = []
+    for loss in choice.losses:
+        loops = [node for node in g.walk([loss]) if isinstance(node, g.Loop)]
+        step = match(loops[0], loops[0].phases[0]) if len(loops) == 1 and loops[0].endless else None
+        if step is not None and not step.maps and len(step.pulls) == 1:
+            ((pull, mean),) = step.pulls
+            score = g.form(g.Inner(mean.value, g.form(step.loop.states[0])))
+            if isinstance(mean.value.atoms[0], g.Features) and mean.weight is score - g.form(g.Label(1)):
+                found.append((float((step.keep - 1) / pull), mean.rows.count))
+    return found
+
+
+def _among_ridges(choice: Choice) -> bool:
+    return len(_ridges(choice)) == len(choice.losses) > 1
+
+
+def _bayes(audit: Audit, choice: Choice) -> Statement:
+    graph, count = audit.analysis.setting.graph, choice.width
+    rate = (math.log(count) / graph.n) ** (1 / 3)
+    levels = ", ".join(f"{math.sqrt(max(lam, 0) * rows / graph.d):.3g}" for lam, rows in _ridges(choice))
+    text = (
+        f"Let x ~ N(0, I), w ~ N(0, I/d), and the noise have one of the standard deviations {levels}, for which these "
+        "candidates are the Bayes ridge on their rows. With clipped predictions, a margin of no larger order, and "
+        f"about n^(2/3)·(ln K)^(1/3) = {graph.n ** (2 / 3) * math.log(count) ** (1 / 3):.0f} validation rows, the risk "
+        f"exceeds the Bayes risk by a term of order (ln K / n)^(1/3), which is {rate:.3g} "
+        f"at K = {count} and n = {graph.n}. Its constant is not explicit."
+    )
+    name = f"The excess over the Bayes risk for {audit.analysis.setting.printer.name(choice)}"
+    return Statement(name, "cited", text, citations.MIXED_NOISE.source)

@@ -1,0 +1,106 @@
+"""Measures a graph's assumptions on a batch of data sets. Those of a branch count only where it is taken."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfcompile.format.assumptions import Assumptions
+from tfcompile.format.weights import Array
+from tfcompile.ir import graph as g
+from tfcompile.ir import measure
+from tfcompile.ir.choices import CLEAN, Choice, Test, is_label
+from tfcompile.ir.interpreter import Interpreter
+from tfcompile.ir.printer import Printer
+
+
+@dataclass(frozen=True)
+class Premise:
+    """`found` is (batch,) or (batch, m). It must not exceed the limit, or with the sign −1 must not fall below it."""
+
+    name: str
+    what: str  # {} stands for the query's number
+    found: Array
+    limit: float
+    sign: int = 1
+    applies: Array | None = None  # (batch,)
+
+    @property
+    def holds(self) -> Array:
+        """(batch, 1) or (batch, m)."""
+        holds = self.sign * (self.found if self.found.ndim == 2 else self.found[:, None]) <= self.sign * self.limit
+        return np.asarray(holds if self.applies is None else holds | ~self.applies[:, None])
+
+    def failure(self) -> str:
+        holds = self.holds
+        excess = np.where(holds, -np.inf, np.nan_to_num(self.sign * self.found.reshape(holds.shape), nan=1e308))
+        place = np.unravel_index(np.argmax(excess), holds.shape)
+        worst = self.found.reshape(holds.shape)[place]
+        return f"{self.name}: {self.what.replace('{}', str(place[1] + 1))}" + (
+            f" (data set {place[0] + 1})" * (len(holds) > 1) + f" is {self._against(worst)}"
+        )
+
+    def _against(self, worst: float) -> str:
+        digits = 6 if abs(worst - self.limit) > 1e-5 * abs(self.limit) else 17
+        return f"{worst:.{digits}g}, {'above' if self.sign > 0 else 'below'} the assumed {self.limit:.{digits}g}"
+
+
+class OffRamp(Premise):
+    """A test's value, which must be at least `limit` from the middle of its ramp."""
+
+    @property
+    def holds(self) -> Array:
+        return Premise("", "", np.abs(self.found - 0.5), self.limit, -1, self.applies).holds
+
+    def _against(self, worst: float) -> str:
+        return f"{worst:.6g}, on the ramp between 0 and 1, where the result is a blend outside the guarantee"
+
+
+def premises(
+    graph: g.Graph, assumed: Assumptions, loops: Sequence[g.Loop], interpreter: Interpreter
+) -> Iterator[Premise]:
+    """`loops` are those whose fixed points w_norm bounds."""
+    x, y, printer, n = *(interpreter.node(node) for node in graph.inputs[:2]), Printer(graph), graph.n
+    yield Premise("x_norm", "the norm of a context row", measure.norms(x[:, :n]).max(axis=1), assumed.x_norm)
+    yield Premise("x_norm", "the norm of query {}", measure.norms(x[:, n:]), assumed.x_norm)
+    yield Premise("y_abs", "the magnitude of a label", np.abs(y).max(axis=(1, 2)), assumed.y_abs)
+    # Where a spectrum is too wide the steps may diverge, and the answer is known already.
+    sound = np.ones(len(x), bool)
+    for features, rows in graph.fits if assumed.spectrum else ():
+        applies, over = interpreter.taken(g.guards(features)), f" over {printer.rows(rows)}" * (rows.count < n)
+        ends = zip(measure.spectrum(interpreter, features, rows), assumed.spectrum or (), (-1, 1), strict=True)
+        for found, limit, sign in ends:
+            what = f"the {'greatest' if sign > 0 else 'least'} eigenvalue{over}"
+            yield (premise := Premise("spectrum", what, found, limit, sign, applies))
+            sound &= premise.holds[:, 0]
+    solver = interpreter if sound.all() else interpreter.only(sound)
+    for loop in loops if sound.any() else ():
+        norms = np.zeros(len(x))
+        norms[sound] = np.where(solver.taken(loop.guards), measure.minimizer_norm(solver, loop), 0)
+        yield Premise("w_norm", "the norm of the minimizer", norms, assumed.w_norm or 0.0)
+    for test in (node for node in graph.nodes if isinstance(node, Test)):
+        found, applies = interpreter.form(test.value)[:, 0, 0], interpreter.taken(test.guards)
+        yield OffRamp("test", f"the value of {printer.name(test)}", found, 0.5 - CLEAN, applies=applies)
+    for entry in graph.assumed:
+        yield from _of_value(graph, entry, interpreter, printer)
+
+
+def _of_value(graph: g.Graph, entry: g.Assumed, interpreter: Interpreter, printer: Printer) -> Iterator[Premise]:
+    form, loop, n = entry.place.form, entry.place.loop, graph.n
+    applies = interpreter.taken(g.guards(form) | (loop.guards if loop else frozenset()))
+    line = f" ({entry.source.file}:{entry.source.line})" if entry.source else ""
+    name, what = ("labels", "a label") if is_label(form) else ("assume", printer.form(form) + line)
+    extremes = measure.extremes(interpreter, graph, entry)
+    for limit, found, sign in zip((entry.low, entry.high), extremes, (-1, 1), strict=True):
+        if limit is not None:
+            context = sign * (sign * found[:, :n]).max(axis=1)
+            yield Premise(name, what, context, limit, sign, applies)
+            if form.per_row and not entry.labelled:
+                yield Premise(name, f"{what} at query {{}}", found[:, n:], limit, sign, applies)
+
+
+def rest_on_choices(graph: g.Graph, loops: Sequence[g.Loop]) -> bool:
+    """Whether an assumption speaks of a value that depends on the weights of a choice."""
+    forms = [features for features, _ in graph.fits] + [entry.place.form for entry in graph.assumed]
+    nodes = [*loops, *(entry.place.loop for entry in graph.assumed), *(n for n in graph.nodes if isinstance(n, Test))]
+    return any(isinstance(node, Choice) for node in g.walk([*forms, *map(g.form, filter(None, nodes))]))
