@@ -82,6 +82,16 @@ _ALL = (  # each comes after those that it rests on
     Proof(lemmas.NEAR_BEST, rests_on=(supporting.DEALING,)),
     Proof(lemmas.SHARES, (), (cited.CAUCHY_SCHWARZ,), x(STEP) ** 2 <= 4 * STEP * lemmas.K * lemmas.e**2),
     Proof(lemmas.BLEND, (), (supporting.TRIANGLE, supporting.DEALING, supporting.SWITCH), x(STEP) <= gap(STEP) * A),
+    Proof(supporting.SUPERPOSITION, rests_on=(supporting.TRIANGLE,)),
+    Proof(supporting.IN_FLOATS, rests_on=(supporting.SUPERPOSITION, cited.FLOATING_POINT)),
+    Proof(supporting.DOUBLING),
+    Proof(lemmas.SUPREMUM, rests_on=(cited.CHEBYSHEV, supporting.IN_FLOATS)),
+    Proof(lemmas.SPECTRAL, (), (cited.EIGENVECTORS, supporting.SUPERPOSITION), x(STEP) ** 2 <= lemmas.C**2 * gap(STEP)),
+    Proof(lemmas.POWER),
+    Proof(lemmas.INVERSE, rests_on=(lemmas.SPECTRAL,)),
+    Proof(lemmas.RIDGE, rests_on=(lemmas.SPECTRAL,)),
+    Proof(lemmas.ROOT_MEAN_SQUARE, (), (cited.EIGENVECTORS,), x(STEP) ** 2 <= STEP * A * lemmas.B),
+    Proof(lemmas.SQUARING, (triangle(a, b), triangle(a + b, c)), (supporting.DOUBLING, cited.MATRIX_NORMS)),
 )
 PROOFS = {proof.lemma: proof for proof in _ALL}
 CITED_LEMMAS: dict[Lemma, Citation] = {}  # a kernel lemma that is taken from the literature goes here

@@ -44,6 +44,18 @@ CONVEXITY = Citation(
     "Bauschke and Combettes, Convex Analysis and Monotone Operator Theory in Hilbert Spaces, "
     "2nd ed., ch. 17, 18 and 24",
 )
+EIGENVECTORS = Citation(
+    "the spectral theorem",
+    "mean(z zᵀ) has orthonormal eigenvectors. Along one with the eigenvalue s, mean(e·z) is √s times a coordinate of e "
+    "in an orthonormal system of the rows.",
+    "Horn and Johnson, Matrix Analysis, 2nd ed., ch. 2",
+)
+CHEBYSHEV = Citation(
+    "Chebyshev nodes",
+    "A polynomial of degree k < M is at most its largest value on M Chebyshev nodes, over cos(kπ/2M); and that cosine "
+    "is at least 1 − 5k²/4M².",
+    "Ehlich and Zeller, Schwankung von Polynomen zwischen Gitterpunkten, 1964",
+)
 HOEFFDING = Citation(
     "Hoeffding's inequality",
     "A mean of m independent values from an interval of length B is farther than t from its expectation with a "

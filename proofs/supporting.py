@@ -6,8 +6,8 @@ from sympy import Abs, Eq, Max
 from tfcompile.ir.choices import CLEAN, EDGE, STEEPNESS
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.deciding import TEST_ERROR
-from tfcompile.kernel.lemmas import A, a, b, c, e, eta, f, gamma, high, lam, low, p, q, r, s, v
-from tfcompile.kernel.statement import BOUND, Lemma, dot, norm
+from tfcompile.kernel.lemmas import A, a, b, c, e, eta, f, gamma, gap, high, lam, low, p, q, r, s, v, x
+from tfcompile.kernel.statement import BOUND, STEP, Lemma, dot, norm
 
 ZERO = sympy.Integer(0)
 
@@ -112,4 +112,31 @@ ORACLE = Lemma(
     # The two candidates have the losses p and q, and the risks r and s.
     given=(Abs(p - r) <= e, Abs(q - s) <= e, p <= q + gamma),
     shows=r - s <= BOUND,
+)
+SUPERPOSITION = Lemma(
+    "superposition",
+    "In a linear recurrence, the final error is the sum of each step's error, carried to the end.",
+    (lemmas.L,),
+    ZERO,
+    # x is the error so far, carried to the end: each step adds its own, of size f, and g adds up those sizes.
+    given=(Eq(x(0), gap(0)), x(STEP + 1) <= x(STEP) + f, Eq(gap(STEP + 1), gap(STEP) + f)),
+    shows=x(lemmas.L) - gap(lemmas.L) <= BOUND,
+    steps=lemmas.L,
+)
+IN_FLOATS = Lemma(
+    "transfers in floats",
+    "If transfers are computed with roundings of e in all, relative to the largest result A, none exceeds A/(1 − e·A).",
+    (A, e),
+    A / (1 - e * A),
+    requires=(e * A < 1,),
+    given=(A + lemmas.S * e * A >= lemmas.S,),  # S is the largest exact transfer, which carries those roundings too
+    shows=lemmas.S <= BOUND,
+)
+DOUBLING = Lemma(
+    "doubling",
+    "With R = c − A, the step A ← 2c·A − A² squares R; and w ← (1 + R)·w carries w − (1 − R)·w* along with it.",
+    (),
+    ZERO,
+    given=(Eq(r, p - q),),  # these are powers of one matrix, so they multiply as numbers do
+    shows=Max(Abs(p**2 - (2 * p * q - q**2) - r**2), Abs((1 + r) * s - (1 - r**2) - (1 + r) * (s - (1 - r)))) <= BOUND,
 )

@@ -85,6 +85,9 @@ class Translation:
             self.needs += [value != 0] * bool(exponent < 0)
             return product if exponent > 0 else 1 / product
         self.needs.append(value >= 0)
+        if exponent == -sympy.S.Half:
+            self.needs.append(value > 0)
+            return 1 / self._power(base, -exponent)
         if exponent == sympy.S.Half:
             root = self._variable(("root", base), True)
             self.definitions.append(z3.Implies(value >= 0, root * root == value))

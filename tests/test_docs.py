@@ -1,30 +1,48 @@
 import re
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
 
 import tfcompile as tfc
+from tfcompile.cli import main
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ROOT = Path(__file__).parents[1]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path, monkeypatch, capsys):
+    """A comment after a `print` is its output. Of the shell's commands, ours are run."""
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {"__name__": "example"})
+    Path("docs").symlink_to(ROOT / "docs")
+    names, expected = {"__name__": "page"}, []
+    for kind, file, code in re.findall(r"```(python|sh)(?: file=(\S+))?\n(.*?)```", page.read_text(), re.DOTALL):
+        if file:
+            Path(file).write_text(code)
+        elif kind == "python":
+            exec(compile(code, page.name, "exec"), names)
+            expected += re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)
+        for line in re.findall(r"^tfcompile .*$", code, re.MULTILINE) if kind == "sh" else ():
+            monkeypatch.setattr(sys, "argv", shlex.split(line, comments=True))
+            with pytest.raises(SystemExit, match="0"):
+                main()
     printed = capsys.readouterr().out
-    assert printed and all(
-        shown in printed for shown in re.findall(r"^print\(.*\)  # (.*)", page.read_text(), re.MULTILINE)
-    )
+    assert printed and [line for line in expected if line not in printed] == []
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md")):
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)$", path.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+                    page.name,
+                    anchor,
+                )
 
 
 def test_every_public_name_loads():

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfcompile.audit.comparison import compare
     from tfcompile.audit.falsifier import falsify
     from tfcompile.audit.verification import verify
     from tfcompile.compiler.analyze import analyze
@@ -19,15 +20,16 @@ if TYPE_CHECKING:
     from tfcompile.language.criteria import binary_labels, correlation_test, ramp, validate
     from tfcompile.language.data import Data
     from tfcompile.language.expressions import apply
-    from tfcompile.language.loops import iterate, repeat
+    from tfcompile.language.loops import iterate, repeat, stands_for
     from tfcompile.language.losses import Loss
     from tfcompile.language.notes import assume, name
-    from tfcompile.language.operations import clip, concat, maximum, minimum, relu, zeros
+    from tfcompile.language.operations import clip, concat, maximum, minimum, relu, seeded, zeros
     from tfcompile.language.steps import Penalty, box, gd_step, l1, l2, nonnegative, prox
     from tfcompile.language.values import Value
     from tfcompile.model.transformer import Transformer, load
 
 _HOMES = {
+    "audit.comparison": "compare",
     "audit.falsifier": "falsify",
     "audit.verification": "verify",
     "compiler.analyze": "analyze",
@@ -39,19 +41,20 @@ _HOMES = {
     "language.criteria": "binary_labels correlation_test ramp validate",
     "language.data": "Data",
     "language.expressions": "apply",
-    "language.loops": "iterate repeat",
+    "language.loops": "iterate repeat stands_for",
     "language.losses": "Loss losses",
     "language.notes": "assume name",
-    "language.operations": "clip concat maximum minimum relu zeros",
+    "language.operations": "clip concat maximum minimum relu seeded zeros",
     "language.steps": "Penalty box gd_step l1 l2 nonnegative prox",
     "language.values": "Value",
     "model.transformer": "Transformer load",
 }
 __all__ = [
     "Assumptions", "CertificationError", "CheckError", "Data", "Error", "InputError", "Loss", "Penalty", "ProgramError",
-    "ToleranceError", "Transformer", "Value", "analyze", "apply", "assume", "binary_labels", "box", "clip", "compile",
-    "concat", "correlation_test", "falsify", "gd_step", "interpret", "iterate", "l1", "l2", "load", "losses", "maximum",
-    "minimum", "name", "nonnegative", "prox", "ramp", "relu", "repeat", "select", "validate", "verify", "when", "zeros",
+    "ToleranceError", "Transformer", "Value", "analyze", "apply", "assume", "binary_labels", "box", "clip", "compare",
+    "compile", "concat", "correlation_test", "falsify", "gd_step", "interpret", "iterate", "l1", "l2", "load", "losses",
+    "maximum", "minimum", "name", "nonnegative", "prox", "ramp", "relu", "repeat", "seeded", "select", "stands_for",
+    "validate", "verify", "when", "zeros",
 ]  # fmt: skip
 
 

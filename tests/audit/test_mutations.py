@@ -179,7 +179,7 @@ def test_the_claim_covers_standardization():
 def leaves(tree, path=()):
     if isinstance(tree, dict | list):
         for key in tree if isinstance(tree, dict) else range(len(tree)):
-            if key not in ("label", "source", "sources", "names", "ramps", "plan"):
+            if key not in ("label", "source", "sources", "names", "ramps", "plan", "holdings"):
                 yield from leaves(tree[key], (*path, key))
     else:
         yield path, tree

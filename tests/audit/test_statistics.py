@@ -37,3 +37,16 @@ def test_validation_on_the_training_rows_gets_no_statement():
 
     (said,) = models.report(tfc.compile(program, assume=models.SMALL))["statistics"]
     assert said["status"] == "none" and "fitted on rows that it is validated on" in said["text"]
+
+
+@pytest.mark.parametrize("fault", ["worst", "swapped", "some features"])
+def test_the_bayes_statement_is_only_for_the_papers_construction(fault):
+    def program(data):
+        train, validation = (data.replace(x=data.x[:1]) if fault == "some features" else data).split(4)
+        fits = [models.shipped("ridge")(train, lam) for lam in (0.1, 1)]
+        losses = [tfc.validate(tfc.losses.square, fit, validation) * (-1 if fault == "worst" else 1) for fit in fits]
+        return tfc.select(fits[::-1] if fault == "swapped" else fits, by=losses)
+
+    assert [said["status"] for said in models.report(tfc.compile(program, assume=models.SMALL))["statistics"]] == [
+        "proved"
+    ]

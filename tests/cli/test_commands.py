@@ -118,7 +118,9 @@ def test_an_objective_claim_prints_no_bound(call, data):
 
 
 def test_the_reporting_commands(call, data):
-    assert [entry["name"] for entry in json.loads(call("list --json"))] == sorted(models.PROGRAMS + models.SELECTORS)
+    assert [entry["name"] for entry in json.loads(call("list --json"))] == sorted(
+        models.PROGRAMS + models.SELECTORS + models.IN_THE_CORE
+    )
     assert "ridge(lam=0.1" in call("list")
     assert "ridge.py:" in call("inspect model") and "w[1]" in json.loads(call("inspect model --json"))["channels"]
     assert "2*d + 4" in call("analyze ridge -p lam=lam") and r"\begin{align*}" in call("analyze lasso --latex")
@@ -142,3 +144,30 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-X", "importtime", "-m", "tfcompile", "--help"], capture_output=True, text=True, check=True
     )
     assert "compile" in log.stdout and not any(name in log.stderr for name in ("torch", "sympy", "numpy"))
+
+
+OWN = """
+import tfcompile as tfc
+
+def mixed(data, P):
+    return data.mean(tfc.name(data.y, "labels")) @ (P @ data.x)
+"""
+
+
+def test_an_own_program_with_arrays_and_two_labels_without_a_certificate(call):
+    Path("own.py").write_text(OWN)
+    rows, matrix = np.random.default_rng(0).standard_normal((6, 4)), np.array([[1.0, 2], [0, -1]])
+    write("data.csv", "u,a,v,b", rows)
+    np.save("P.npy", matrix)
+    assert "No certificate." in call(
+        "compile own.py:mixed -p P=P.npy --like data.csv --label u --label v --uncertified -o m"
+    )
+    found = list(csv.DictReader(io.StringIO(call("run m data.csv --query data.csv"))))
+    exact = rows[:, [1, 3]] @ matrix.T @ rows[:, [0, 2]].mean(axis=0)
+    np.testing.assert_allclose([float(row["prediction"]) for row in found], exact)
+    assert {row["bound"] for row in found} == {""}
+    values = json.loads(call("inspect m --like data.csv --json"))["values"]
+    assert {"labels", "output prediction"} <= {row["name"] for row in values} and max(
+        row["error"] for row in values
+    ) < 1e-12
+    assert "no such file" in call("compile own.py:mixed -p P=none.npy -o m", 2)[1].lower()

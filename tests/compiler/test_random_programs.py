@@ -1,5 +1,3 @@
-import math
-
 import pytest
 from hypothesis import event, given, reject, settings
 from hypothesis import strategies as st
@@ -11,24 +9,16 @@ from tfcompile import testing
 
 @pytest.mark.parametrize(("dtype", "functions"), [("float64", "mlp"), ("float64", "heads"), ("float32", "mlp")])
 @settings(max_examples=2 * settings().max_examples)
-@given(trees=random_programs.programs(), assume=testing.assumptions(), data=st.data())
+@given(trees=random_programs.programs(), assume=testing.assumptions(max_k=2), data=st.data())
 def test_both_engines_stay_within_the_certificate(dtype, functions, trees, assume, data):
-    program, eps = random_programs.as_program(trees, assume.x_norm), data.draw(st.sampled_from([0.1, 1e-3]))
-    options = {"assume": assume, "dtype": dtype, "functions": functions}
     try:
-        try:
-            model = tfc.compile(program, eps=eps, **options)
-        except tfc.ToleranceError as error:
-            if not math.isfinite(eps := error.best):
-                raise
-            model = None
-    except tfc.CertificationError as error:
+        eps = data.draw(st.sampled_from([0.1, 1e-3]))
+        model, eps = random_programs.compiled(trees, eps, assume=assume, dtype=dtype, functions=functions)
+    except tfc.Error as error:
+        if not random_programs.is_refusal(error):
+            raise
         event(f"refused: {error.cause[-60:]}")
         reject()
-    model = model or tfc.compile(program, eps=eps, **options)
+    assert all(certificate.value <= eps for certificate in model.certificates.values())
     for _ in range(2):
-        example = data.draw(testing.examples(model))
-        outputs = [model.run(*example, engine=engine) for engine in ("fast", "dense")]
-        for errors in random_programs.errors(trees, assume.x_norm, example, outputs):
-            for name, error in errors.items():
-                assert error <= model.certificates[name].value <= eps
+        assert random_programs.worst_ratio(trees, model, data.draw(testing.examples(model))) <= 1

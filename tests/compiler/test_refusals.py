@@ -103,7 +103,7 @@ def test_a_faulty_program_names_its_line_and_cause(program, line, cause):
     [
         ({"eps": 0}, "eps must be"),
         ({"dtype": torch.float16}, "dtype must be"),
-        ({"assume": None}, "needs assumptions"),
+        ({"assume": None}, "needs the sizes and ranges"),
         ({"assume": replace(models.PAPER, n=10)}, "10 rows of 20 features"),
         ({"assume": replace(models.PAPER, x_norm=0.1)}, "no data meets"),
         ({"params": {"lamb": 1}}, "its parameters, after the data, are: lam"),

@@ -189,3 +189,22 @@ def test_check_uses_the_models_own_choice():
     model, X = tfc.compile(program, assume=replace(ROOMY, spectrum=None)), np.zeros((9, 2))
     holds = model.check(X, np.array([-1, 0.09, 1])[:, None] * np.ones(9), X[:1]).holds
     assert holds[:, 0].tolist() == [True, False, True]
+
+
+def test_a_query_outside_the_assumptions_does_not_sway_the_check_of_another():
+    def program(data):
+        side = tfc.select([0, 1], by=[data.mean(data.x[0] ** 2), data.mean(data.x[1] ** 2)])
+        return tfc.when(side, models.shipped("ridge")(data)["prediction"], 0)
+
+    model = tfc.compile(program, assume=tfc.Assumptions(d=2, n=2, x_norm=10, y_abs=1, spectrum=(0.1, 1), w_norm=2))
+    assert not model.check(np.diag([9.0, 1]), np.ones(2), np.array([[0, 20], [0.5, 0.5]])).holds.any()
+
+
+def test_a_test_and_its_branch_share_one_choice():
+    def program(data):
+        best = holdout(data, (0.1, 1))
+        return tfc.when(tfc.ramp(best["w"] @ best["w"], 0.01, 0.02), best["prediction"], 0)
+
+    model = tfc.compile(program, assume=ROOMY)
+    assert list(model.certificates) == ["prediction", "test", "choice"]
+    assert tfc.falsify(model, examples=4, steps=1).ratio <= 1

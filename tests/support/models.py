@@ -13,6 +13,7 @@ from tfcompile.audit.report.content import content
 
 PROGRAMS = ("least_squares", "ridge", "lasso", "elastic_net", "nonnegative", "logistic", "poisson", "huber")
 SELECTORS = ("ridge_holdout", "ridge_cv", "mixed_noise", "adaptive", "confident", "link_selection")
+IN_THE_CORE = ("heavy_ball", "gd_plus_plus", "newton", "kernel_descent", "two_layer_network")
 SMALL = tfc.Assumptions(d=3, n=8, x_norm=1.5, y_abs=2, spectrum=(0.1, 1.2), w_norm=1)
 PAPER = tfc.Assumptions(d=20, n=40, x_norm=8, y_abs=6, spectrum=(0.02, 3.5), w_norm=3)
 

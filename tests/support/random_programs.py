@@ -3,6 +3,8 @@
 The direct reading shares no code with the package: it is the reference for the tracer, the normal form and the bound.
 """
 
+import math
+import zlib
 from fractions import Fraction
 
 import mpmath
@@ -11,6 +13,7 @@ import sympy
 from hypothesis import strategies as st
 
 import tfcompile as tfc
+from tfcompile import testing
 
 NUMBERS = st.sampled_from(["1", "-1", "1/2", "-3/10", "2", "1/10", "0", "7/4"])
 FUNCTIONS = {
@@ -21,6 +24,7 @@ FUNCTIONS = {
     "softplus": lambda m, t: m.log(1 + m.exp(t)),
     "root": lambda m, t: m.sqrt(1 + t**2) - t / 2,
 }
+VIEWS = st.sampled_from(["all", "all", "first", "odd"])
 SMOOTH_WEIGHTS = ("tanh", "sigmoid")
 
 
@@ -32,29 +36,22 @@ def expressions(draw, vector, rows, label, states, depth):
         return draw(expressions(vector, rows, label, states, depth - less))
 
     visible = [("state", i) for i, kind in enumerate(states) if kind[0] == vector and kind[1] <= rows]
-    leaves = visible * 2 + ([("x",)] * 2 if vector and rows else []) + ([("y",)] * 2 if label and not vector else [])
-    leaves += [("mean", ("x",) if vector else ("y",))] + ([("index", ("x",), 0)] if rows and not vector else [])
+    leaves = visible * 2 + ([("x",)] * 2 if vector and rows else []) + ([("y", 0), ("y", -1)] * (label > vector))
+    leaves += [("mean", ("x",) if vector else ("y", 0), "all")] + (
+        [("index", ("x",), 0)] if rows and not vector else []
+    )
     if depth <= 0:
         return draw(st.sampled_from([*leaves, ("vector" if vector else "number", draw(NUMBERS))]))
-    kinds = [
-        "add",
-        "add",
-        "scale",
-        "relu",
-        "abs",
-        "clip",
-        "max",
-        "apply",
-        "times",
-        "times",
-        "mean",
-        "mean",
-        "repeat",
-        "leaf",
-    ]
+    kinds = ["scale", "relu", "abs", "clip", "max", "apply", "repeat", "leaf", "divide", "name", "assume"]
+    kinds += ["select", "when"] + ["add", "times", "mean", "attend"] * 2
     kind = draw(
         st.sampled_from(
-            kinds + (["rotate", "matrix", "descent", "descent"] if vector else ["inner", "inner", "index", "settle"])
+            kinds
+            + (
+                ["rotate", "matrix", "descent", "descent", "linear"]
+                if vector
+                else ["inner", "inner", "index", "settle"]
+            )
         )
     )
     if kind == "leaf":
@@ -78,7 +75,23 @@ def expressions(draw, vector, rows, label, states, depth):
     if kind == "index":
         return kind, sub(vector=True), draw(st.sampled_from([0, -1]))
     if kind == "mean":
-        return kind, sub(rows=True, label=True)
+        return kind, sub(rows=True, label=True), draw(VIEWS)
+    if kind == "divide":
+        return kind, sub(), sub(vector=False)
+    if kind in ("name", "assume"):
+        return kind, sub()
+    if kind == "attend":
+        paired = draw(st.booleans())
+        sides = sub(vector=paired), sub(vector=paired, rows=True, label=True), sub(rows=True, label=True)
+        function = draw(st.sampled_from([None, None, "relu", "tanh", "sigmoid", "bump"]))
+        return kind, *sides, function, function in ("sigmoid", "bump") and draw(st.booleans()), draw(VIEWS)
+    if kind in ("select", "when"):
+        deciding = [sub(vector=False, rows=False, label=False, states=[]) for _ in range(1 + (kind == "select"))]
+        return kind, deciding, [sub(states=[]), sub(states=[])]
+    if kind == "linear":
+        method = draw(st.sampled_from(["momentum", "schedule", "limit", "twice", "newton", "by row"]))
+        method = "momentum" if method in ("newton", "by row") and not rows else method
+        return kind, sub(vector=False, rows=True, label=True, less=2), method, draw(st.sampled_from([2, 5, 17]))
     if kind == "settle":
         return kind, sub(rows=False, label=False)
     if kind == "descent":
@@ -102,7 +115,10 @@ def evaluate(tree, core, states=()):
     if kind == "state":
         return states[args[0]]
     if kind in ("x", "y"):
-        return getattr(core, kind)
+        return core.label(*args) if args else core.x
+    if kind in ("select", "when"):
+        deciding, options = ([evaluate(part, core, states) for part in parts] for parts in args)
+        return getattr(core, kind)(deciding, options, f"pick{zlib.crc32(repr(args[0]).encode())}")
     if kind in ("number", "vector"):
         return core.constant(args[0], kind == "vector")
     if kind == "repeat":
@@ -116,12 +132,17 @@ def evaluate(tree, core, states=()):
 
         return core.repeat(steps, body, [evaluate(start, core, states) for start in starts])[0]
     a = evaluate(args[0], core, states)
-    if kind in ("add", "max", "times", "inner"):
+    if kind == "attend":
+        return core.attend(a, *(evaluate(part, core, states) for part in args[1:3]), *args[3:])
+    if kind == "linear":
+        return _linear(core, a, *args[1:])
+    if kind in ("add", "max", "times", "inner", "divide"):
         b = evaluate(args[1], core, states)
         return {
             "add": lambda: a + b,
             "max": lambda: a + core.relu(b - a),
             "times": lambda: a * b,
+            "divide": lambda: a / (1 + abs(b)),
             "inner": lambda: core.inner(a, b),
         }[kind]()
     if kind == "descent":
@@ -135,7 +156,9 @@ def evaluate(tree, core, states=()):
         "index": lambda: core.index(a, args[1]),
         "rotate": lambda: core.rotate(a),
         "matrix": lambda: core.matrix(a),
-        "mean": lambda: core.mean(a),
+        "mean": lambda: core.mean(a, args[1]),
+        "name": lambda: core.name(a),
+        "assume": lambda: core.assume(a),
         "settle": lambda: core.iterate(lambda s: core.apply("tanh", s + a) / 3, core.constant("0", False)),
     }[kind]()
 
@@ -157,15 +180,71 @@ def _descent(core, target, weight, prox, lam, steps):
     return core.iterate(step, start) if steps is None else core.repeat(steps, lambda t, w: (step(w),), [start])[0]
 
 
+def _linear(core, target, method, steps):
+    eta, half = core.number(Fraction(1 / (core.x_norm**2 + 1)).limit_denominator(50)), core.number("1/2")
+    start = core.constant("0", True)
+
+    def pull(w, labels=target):
+        return core.mean((core.inner(core.x, w) - labels) * core.x) + half * w
+
+    def momentum(t, w, m):
+        m = core.number(Fraction(t % 3, 4) if method == "schedule" else "1/4") * m - eta * pull(w)
+        return w + m, m
+
+    if method == "newton":
+        return core.repeat(min(steps, 6), lambda t, z: (2 * z - core.attend(z, core.x, z),), [eta * core.x])[0]
+    if method == "by row":
+        return core.iterate(lambda v: v - eta * (core.attend(v, core.x, core.x) + half * v - core.x), 0 * core.x)
+    if method == "twice":
+        return core.repeat(steps, lambda t, w: (w - eta**2 * pull(pull(w), 0),), [start])[0]
+    if method == "limit":
+        fixed = core.iterate(lambda w: w - eta * pull(w), start)
+        return core.stands_for(core.repeat(8 * steps, momentum, [start, start])[0], fixed)
+    return core.repeat(steps, momentum, [start, start])[0]
+
+
+def _rows(view, n):
+    """The rows of a view; with one row, all."""
+    return {"all": range(n), "first": range(n - 1), "odd": range(1, n, 2)}[view] or range(n)
+
+
 def _matrix(core):
     return [[core.number(Fraction((2 * i + 3 * j) % 5 - 2, 3)) for j in range(core.d)] for i in range(core.d)]
 
 
 class Traced:
     number, relu, clip, iterate = map(staticmethod, (sympy.Rational, tfc.relu, tfc.clip, tfc.iterate))
+    stands_for = staticmethod(tfc.stands_for)
 
     def __init__(self, data, x_norm):
-        self.x, self.y, self.d, self.mean, self.x_norm = data.x, data.y, data.d, data.mean, x_norm
+        self.data, self.x, self.d, self.x_norm = data, data.x, data.d, x_norm
+
+    def label(self, column):
+        return self.data.y if self.data.y.scalar else self.data.y[column]
+
+    def view(self, name):
+        if name == "all" or self.data.n == 1:
+            return self.data
+        return self.data.split(1)[0] if name == "first" else self.data.folds(2)[1][1]
+
+    def mean(self, a, view="all"):
+        return self.view(view).mean(a)
+
+    def attend(self, query, key, value, name=None, normalize=False, view="all"):
+        function = name and ((lambda t: sympy.Max(t, 0)) if name == "relu" else lambda t: FUNCTIONS[name](sympy, t))
+        return self.view(view).attend(query, key, value, function, normalize)
+
+    def select(self, losses, candidates, name):
+        return tfc.select(candidates, by=losses, margin=0.1, name=name)
+
+    def when(self, tests, branches, name):
+        return tfc.when(tfc.ramp(tests[0], 0.0625, 0.0635), *branches)
+
+    def name(self, a):
+        return tfc.name(a, "named")
+
+    def assume(self, a):
+        return tfc.assume(a, -2.5, 3) if a.constants() is None else a
 
     def constant(self, text, vector):
         return (
@@ -197,10 +276,38 @@ class Traced:
 class Direct:
     """Values are arrays (tokens or 1, width) of mpmath numbers; the last token is the query."""
 
-    def __init__(self, example, x_norm):
-        exact = np.frompyfunc(mpmath.mpf, 1, 1)
-        self.x, self.y = exact(np.vstack([example.X, example.X_query])), exact(np.append(example.y, 0)[:, None])
-        (self.n, self.d), self.x_norm = example.X.shape, x_norm
+    def __init__(self, example, x_norm, outputs, margin):
+        exact, labels = np.frompyfunc(mpmath.mpf, 1, 1), example.y.reshape(len(example.y), -1)
+        self.x, self.y = exact(np.vstack([example.X, example.X_query])), exact(np.vstack([labels, 0 * labels[:1]]))
+        (self.n, self.d), self.x_norm, self.outputs, self.margin = example.X.shape, x_norm, outputs, margin
+
+    def label(self, column):
+        return self.y[:, [column]]
+
+    def attend(self, query, key, value, name=None, normalize=False, view="all"):
+        key, value = (np.broadcast_to(part, (self.n + 1, part.shape[1]))[_rows(view, self.n)] for part in (key, value))
+        weights = query @ key.T
+        weights = weights if name is None else self.relu(weights) if name == "relu" else self.apply(name, weights)
+        return weights @ value / (weights.sum(axis=1, keepdims=True) if normalize else len(key))
+
+    def select(self, losses, candidates, name):
+        """With the model's weights, as far as the margin allows them."""
+        losses = np.array([loss[0, 0] for loss in losses])
+        weights = np.array(self.outputs[name].reshape(-1).tolist() if name in self.outputs else [0, 0], object)
+        weights = np.where(losses <= min(losses) + self.margin, np.maximum(weights, 0), 0) + 0 * losses
+        weights = weights if sum(weights) else (losses == min(losses)) + 0 * losses
+        return sum(weight * candidate for weight, candidate in zip(weights / sum(weights), candidates, strict=True))
+
+    def when(self, tests, branches, name):
+        return branches[int(tests[0][0, 0] < 0.063)] + 0 * branches[0] + 0 * branches[1]
+
+    def name(self, a):
+        return a
+
+    assume = name
+
+    def stands_for(self, result, fixed_point):
+        return fixed_point
 
     def number(self, text):
         return mpmath.mpf(Fraction(text).numerator) / Fraction(text).denominator
@@ -229,8 +336,9 @@ class Direct:
     def matrix(self, a):
         return a @ np.array(_matrix(self), object).T
 
-    def mean(self, a):
-        return a if len(a) == 1 else a[: self.n].sum(axis=0, keepdims=True) / self.n
+    def mean(self, a, view="all"):
+        rows = _rows(view, self.n)
+        return a if len(a) == 1 else a[rows].sum(axis=0, keepdims=True) / len(rows)
 
     def repeat(self, steps, body, state):
         for t in range(steps):
@@ -249,14 +357,45 @@ def as_program(trees, x_norm):
     )
 
 
-def errors(trees, x_norm, example, outputs):
-    """The distance of each of a model's outputs from the exact result."""
+def errors(trees, x_norm, example, outputs, margin):
+    """The distance of a model's two outputs from the exact result."""
     with mpmath.workdps(40):
-        exact = [evaluate(tree, Direct(example, x_norm))[-1] for tree in trees]
-        return [
-            {
-                name: mpmath.norm([a - b for a, b in zip(value, computed[name].reshape(-1).tolist(), strict=True)])
-                for name, value in zip(("prediction", "vector"), exact, strict=True)
-            }
-            for computed in outputs
-        ]
+        exact = [evaluate(tree, Direct(example, x_norm, outputs, margin or 0))[-1] for tree in trees]
+        return {
+            name: mpmath.norm([a - b for a, b in zip(value, outputs[name].reshape(-1).tolist(), strict=True)])
+            for name, value in zip(("prediction", "vector"), exact, strict=True)
+        }
+
+
+def compiled(trees, eps, **options):
+    """The model at this tolerance or else at the best that the refusal names, and that tolerance."""
+    program = as_program(trees, options["assume"].x_norm)
+    try:
+        return tfc.compile(program, eps=eps, **options), eps
+    except tfc.ToleranceError as error:
+        if not math.isfinite(eps := error.best):
+            raise
+    try:
+        return tfc.compile(program, eps=eps, **options), eps
+    except tfc.ToleranceError as error:
+        raise AssertionError(f"the best tolerance, {eps}, does not compile") from error
+
+
+def is_refusal(error):
+    """Assumptions that a random fit cannot meet, and two names for one choice, are the generator's own faults."""
+    ours = "no data meets", "always have the eigenvalue 0", "already named", "picks neither", "outside the interval"
+    return isinstance(error, tfc.CertificationError) or any(text in error.cause for text in ours)
+
+
+def worst_ratio(trees, model, example):
+    """Of error to bound, on both engines; and the interpreter must agree with the direct reading too."""
+    ratios, x_norm = [0.0], model.assumptions.x_norm
+    for engine in ("fast", "dense"):
+        found = errors(trees, x_norm, example, model.run(*example, engine=engine), model.certificate.margin)
+        own = testing.claim_errors(model, *example, engine=engine)
+        for name, error in found.items():
+            bound = model.certificates[name].value
+            assert error <= bound, (name, engine, float(error), bound)
+            assert abs(own[name][0] - error) <= bound + 1e-7, (name, engine, float(error), own[name][0])
+            ratios.append(float(error / bound) if bound else 0.0)
+    return max(ratios)

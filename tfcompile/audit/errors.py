@@ -1,7 +1,6 @@
 """Measures what a certificate bounds: the distance from the graph's exact result, or an objective's gap."""
 
 import itertools
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Choice
 from tfcompile.ir.circuit import Circuit, Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.linear import single
@@ -18,7 +18,7 @@ from tfcompile.ir.printer import Printer
 from tfcompile.ir.storage import load_circuit, load_graph
 from tfcompile.kernel.descent import match
 from tfcompile.kernel.objective import proximal_map
-from tfcompile.model.check import picks
+from tfcompile.model.check import as_chosen
 from tfcompile.model.fast.engine import Engine
 from tfcompile.model.inputs import prepare
 from tfcompile.model.transformer import Transformer
@@ -43,10 +43,13 @@ def claim_errors(
         for item in circuit.body
         if isinstance(item, Repeat) and circuit.plan.invariants[item.rounds[0].site].argument == "objective"
     }
-    errors = {}
+    errors, margins = {}, model.metadata.certificate.margins if model.metadata.certificate else {}
+
+    def margin(choice: Choice) -> float:
+        return margins.get(Printer(graph).name(choice), float(choice.margin))
+
     with mpmath.workdps(digits or 15):
-        margins = model.metadata.certificate.margins if model.metadata.certificate else {}
-        interpreter = _as_chosen(graph, outputs, margins, (x, labels, queries), digits is not None)
+        interpreter = as_chosen(graph, outputs, (x, labels, queries), margin, digits is not None)
         for output in graph.outputs:
             if found := [gaps[node] for node in g.walk([output.form]) if isinstance(node, g.Loop) and node in gaps]:
                 error = np.max(found, axis=0)
@@ -55,21 +58,6 @@ def claim_errors(
                 error = distance(computed, interpreter.form(output.form), x.shape[1])
             errors[output.name] = error.reshape(*batch.shape, queries.shape[1])
     return errors
-
-
-def _as_chosen(
-    graph: g.Graph, outputs: Mapping[str, Any], margins: Mapping[str, float], data: tuple[Array, ...], precise: bool
-) -> Interpreter:
-    """Each query gets the model's own weights for each choice, without those that the margin does not allow."""
-    x, labels, queries = data
-    if not (chosen := picks(graph, outputs, len(x))):
-        return Interpreter(x, labels, queries, precise=precise)
-    x, labels = (np.repeat(part, queries.shape[1], axis=0) for part in (x, labels))
-    interpreter = Interpreter(x, labels, queries.reshape(len(x), 1, -1), precise=precise)
-    for choice, weights in chosen.items():
-        margin = margins.get(Printer(graph).name(choice), float(choice.margin))
-        interpreter.picks[choice] = weights.reshape(len(x), 1, -1), margin
-    return interpreter
 
 
 def distance(computed: Array, exact: Array, n: int) -> Array:

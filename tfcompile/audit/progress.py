@@ -52,6 +52,7 @@ def _shown(audit: Audit) -> list[Repeat]:
     """The longest of the outermost loops. One that follows a choice has no single exact state."""
     loops = [item for item in audit.circuit.body if isinstance(item, Repeat)]
     loops = [item for item in loops if not any(isinstance(node, Choice) for node in g.walk(item.loop.operands))]
+    loops = [item for item in loops if all(part.site in audit.analysis.findings.progress for part in item.rounds)]
     return sorted(loops, key=lambda item: item.time - item.end)[:_LOOPS]
 
 
@@ -69,11 +70,17 @@ def _of_loop(audit: Audit, repeat: Repeat, data: inputs.Example) -> Progress:
         if on_objective:
             errors.append(float(gap(interpreter, loop, states[0]).max()))
             continue
+        if loop.aim is not None:
+            aimed = interpreter.node(loop.aim.target)
+            errors.append(float(distance(states[loop.aim.index], aimed, data.X.shape[1]).max()))
+            continue
         phases = (*loop.phases[:index], g.Phase(count, loop.phases[index].updates))
-        exact = interpreter.node(loop if loop.endless else g.Loop(loop.states, loop.starts, phases, loop.rate))
+        exact = interpreter.node(loop if loop.endless else loop.changed(phases=phases))
         errors.append(max(float(distance(*pair, data.X.shape[1]).max()) for pair in zip(states, exact, strict=True)))
     measures = (
-        "objective gap" if on_objective else f"distance to the {'fixed point' if loop.endless else 'exact iterate'}"
+        "objective gap"
+        if on_objective
+        else f"distance to the {'fixed point' if loop.endless or loop.aim else 'exact iterate'}"
     )
     return Progress(audit.analysis.setting.printer.name(loop), measures, layers, bounds, errors)
 

@@ -22,12 +22,11 @@ def examples(model: Transformer) -> st.SearchStrategy[Example]:
 
 
 @st.composite
-def assumptions(draw: st.DrawFn, max_d: int = 4, max_n: int = 8) -> Assumptions:
+def assumptions(draw: st.DrawFn, max_d: int = 4, max_n: int = 8, max_k: int = 1) -> Assumptions:
     """Small assumptions that some data meets, with d = 1 and n < d among them."""
     d, n = draw(st.integers(1, max_d)), draw(st.integers(1, max_n))
     x_norm = draw(st.sampled_from([1.0, 0.25, 2.5]))
     high = x_norm**2 * draw(st.sampled_from([1.0, 0.5, 1 / d]))
     low = x_norm**2 / d * draw(st.sampled_from([0.0, 0.01, 0.25])) * (n > d + 1)
-    return Assumptions(
-        d, n, x_norm, draw(st.sampled_from([1.0, 3.0])), (low, high), draw(st.sampled_from([None, 1.0, 2.0]))
-    )
+    y_abs, w_norm = draw(st.sampled_from([1.0, 3.0])), draw(st.sampled_from([None, 1.0, 2.0]))
+    return Assumptions(d, n, x_norm, y_abs, (low, high), w_norm, draw(st.integers(1, max_k)))

@@ -53,7 +53,7 @@ def verify(model: "str | os.PathLike[str] | files.Checkpoint | Transformer") -> 
 
 def _compare(stored: Evidence, derived: Evidence) -> None:
     """Every derived step is its lemma's instance, with its conditions met; so an equal stored step is one too."""
-    for kind in ("symbols", "steps", "conditions", "claims", "minimizers"):
+    for kind in ("symbols", "steps", "conditions", "claims", "minimizers", "hypotheses"):
         theirs: Sequence[Any] = getattr(stored, kind)
         ours: Sequence[Any] = getattr(derived, kind)
         for index, (said, found) in enumerate(zip(theirs, ours, strict=False)):

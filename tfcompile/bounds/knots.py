@@ -43,7 +43,7 @@ def table(function: Smooth, low: float, high: float, error: float) -> Table:
             points.append(stop if step >= left else points[-1] + min(step, left / 2))
             if len(points) > limits.KNOTS:
                 raise TooManyKnots(function, low, high, error, 1.5 * limits.KNOTS)
-    return _interpolate(function, points, error)
+    return interpolant(function, points, error)
 
 
 def _longest(function: Smooth, start: float, step: float, stop: float, error: float) -> float:
@@ -65,7 +65,7 @@ def _longest(function: Smooth, start: float, step: float, stop: float, error: fl
     return fits
 
 
-def _interpolate(function: Smooth, points: list[float], error: float) -> Table:
+def interpolant(function: Smooth, points: list[float], error: float) -> Table:
     values = [function.at(point) for point in points]
     ends = [(1 if end >= 0 else -1, abs(end), 0.0) for end in (points[0], points[-1])]  # they mark where it is exact
     if len(points) == 1:

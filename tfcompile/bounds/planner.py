@@ -1,5 +1,6 @@
 """Chooses every open number of a circuit so that its bound meets a tolerance, or says why none does."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,6 +14,8 @@ from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Choice
 from tfcompile.ir.circuit import Circuit, Invariant, Plan, Repeat, Round, descend
+from tfcompile.kernel import squaring
+from tfcompile.kernel.affine import affine
 from tfcompile.kernel.arithmetic import Overflow, precise
 from tfcompile.kernel.derivation import Requirement
 from tfcompile.kernel.descent import match
@@ -67,11 +70,26 @@ def plan(problem: Problem, eps: float) -> Circuit:
 def strategies(problem: Problem) -> Iterator[dict[str, str]]:
     """How to bound each round. Assumptions on minimizers come last for loops that fix their steps and need none."""
     setting, rounds, tried = problem.setting(), problem.rounds(), []
-    for unroll, assume in ((_SHORT, False), (limits.UNROLLED, False), (_SHORT, True)):
-        arguments = {part.site: _argument(setting, loop, phase, part, unroll, assume) for loop, phase, part in rounds}
+    whole = {loop: _whole(loop) for loop in dict.fromkeys(loop for loop, _, _ in rounds)}
+    plain = (_SHORT, False), (limits.UNROLLED, False), (_SHORT, True)
+    for special, (unroll, assume) in itertools.product((True, False), plain):
+        arguments = {
+            part.site: ((special or loop.aim) and whole[loop]) or _argument(setting, loop, phase, part, unroll, assume)
+            for loop, phase, part in rounds
+        }
         if arguments not in tried:
             tried.append(arguments)
             yield arguments
+
+
+def _whole(loop: g.Loop) -> str:
+    """The rule for the whole loop, if there is one. Equal descent steps keep their own, whose formula says more."""
+    if squaring.match(loop) is not None:
+        return "squaring"
+    if loop.aim is None and len(loop.phases) == 1 and match(loop, loop.phases[0]) is not None:
+        return ""
+    found = affine(loop)
+    return "spectral" if loop.aim is not None or (found is not None and (found.fit or len(loop.states) > 1)) else ""
 
 
 def _argument(setting: Setting, loop: g.Loop, phase: g.Phase, part: Round, unroll: int, assume: bool) -> str:
@@ -196,6 +214,12 @@ class _Search:
         """A loop that stretches errors, or is too slow for the limit on layers."""
         for site, warning in findings.warnings.items():
             return *warning, self.sources[site]
+        for site, left in findings.left.items() if unconverged else ():
+            return (
+                f"its steps may leave a distance of {float(left):.3g} to its aim",
+                "take more steps",
+                self.sources[site],
+            )
         for site in sorted(findings.factors.keys() & self.open, key=lambda site: -float(findings.factors[site])):
             if unconverged or 0 < float(1 - findings.factors[site].value) * self.most < 10:
                 cause = f"the steps converge too slowly for the limit of {limits.LAYERS:,} layers"

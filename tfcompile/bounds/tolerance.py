@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from sympy import Expr
@@ -80,8 +81,8 @@ class Trade:
         for share in (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1):
             yield {site: count + math.ceil((self.best[site] - count) * share) for site, count in counts.items()}
 
-    def _bounds(self, counts: Mapping[str, int], errors: Mapping[str, float]) -> Array:
-        changes: dict[Expr, float] = {self.counts[site]: count for site, count in counts.items()}
+    def _bounds(self, counts: Mapping[str, int], errors: Mapping[str, Any]) -> Array:
+        changes: dict[Expr, Any] = {self.counts[site]: count for site, count in counts.items()}
         return self.estimates.at(changes | {s: error for site, error in errors.items() for s in self.tables[site]})
 
     def _fewest(self, site: str, limits: Array) -> int:
@@ -94,9 +95,9 @@ class Trade:
         return high
 
     def _coarsest(self, counts: Mapping[str, int], site: str, bases: Array, left: Array, error: float) -> float:
-        for _ in range(4):  # the bound is linear in a small error, unless a larger one beside it hides it
-            with np.errstate(all="ignore"):
-                error /= min(max(((self._bounds(counts, {site: error}) - bases) / left).max(), 1), 1e30)
+        for factors in (2.0 ** -np.arange(200), 2.0 ** (1 - np.arange(17) / 16)):
+            fitting = np.asarray((self._bounds(counts, {site: error * factors}) <= bases + left).all(axis=0))
+            error *= factors[np.argmax(np.append(fitting[:-1], True))]
         return error
 
 

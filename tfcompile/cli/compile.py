@@ -19,11 +19,13 @@ def command(
     headroom: Annotated[float, typer.Option(help="The factor that widens each measured assumption.")] = 1.25,
     d: options.D = None,
     n: options.N = None,
+    k: Annotated[int | None, typer.Option("--k", help="The number of label columns.")] = None,
     x_norm: options.XNorm = None,
     y_abs: options.YAbs = None,
     spectrum: options.Spectrum = None,
     w_norm: options.WNorm = None,
     eps: Annotated[float, typer.Option(help="The tolerance, in the claim's units.")] = 1e-3,
+    uncertified: Annotated[bool, typer.Option("--uncertified", help="Build it without a bound.")] = False,
     dtype: options.Dtype = "float64",
     attention: Annotated[str, typer.Option(help="The kind of attention: relu.")] = "relu",
     functions: options.Functions = "mlp",
@@ -38,16 +40,18 @@ def command(
 
     function = options.program(program)
     values = options.parameters(function, params)
-    build = partial(pipeline.compile, function, values, eps=eps, dtype=dtype)
+    build = partial(pipeline.compile, function, values, eps=None if uncertified else eps, dtype=dtype)
     build = partial(build, standardize=standardize, attention=attention, functions=functions)
-    given = options.stated(d, n, x_norm, y_abs, spectrum, w_norm)
+    given = options.stated(d, n, x_norm, y_abs, spectrum, w_norm) | ({} if k is None else {"k": k})
     for source in (like, Path(program.rpartition(":")[0])):
         options.keep(source, output)
     if like is not None:
         table = tables.read_table(like)
-        columns = tables.column_order(table, label)
-        model = build(like=tables.read_context(table, columns), assume=given, headroom=headroom, columns=columns)
-    elif label is not None:
+        k = len(label) if label else k or 1
+        columns = tables.column_order(table, label, k=k)
+        data = tables.read_context(table, columns, k)
+        model = build(like=data, assume=given, headroom=headroom, columns=columns)
+    elif label:
         raise InputError("--label names a column of the table that --like gives")
     else:
         model = build(assume=gaussian.for_program(function, values, given))

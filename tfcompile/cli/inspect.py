@@ -1,9 +1,26 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
 from tfcompile.cli import options, summary
+from tfcompile.cli.data import context_and_queries
 from tfcompile.cli.output import aligned, say, say_json
 
 
-def command(model: options.Model, json: options.Json = False) -> None:
-    """Show a model's layers, heads and channels, by name and source line."""
+def command(
+    model: options.Model,
+    like: Annotated[
+        Path | None, typer.Option(help="A table on which to compare each value with the program's.")
+    ] = None,
+    label: options.Label = None,
+    json: options.Json = False,
+) -> None:
+    """Show a model's layers, heads and channels, by name and source line.
+
+    With --like, also run it on that table, with its first row as the query, beside the interpreter.
+    """
+    from tfcompile.audit.comparison import compare
     from tfcompile.ir import outline
     from tfcompile.ir.printer import Printer
     from tfcompile.ir.storage import load_circuit, load_graph
@@ -13,10 +30,20 @@ def command(model: options.Model, json: options.Json = False) -> None:
     graph = load_graph(loaded.metadata.graph)
     circuit = load_circuit(loaded.metadata.circuit, graph)
     listing, layers = Printer(graph).listing(), outline.layers(circuit, graph)
+    compared = []
+    if like is not None:
+        X, y, queries = context_and_queries(loaded, like, like, label)
+        compared = compare(loaded, X, y, queries[0])
     if json:
-        names = {"channels": loaded.metadata.channels, "head_names": loaded.metadata.heads}
+        names: dict[str, Any] = {"channels": loaded.metadata.channels, "head_names": loaded.metadata.heads}
+        names |= {"values": [row.to_json() for row in compared]} if like else {}
         say_json(summary.fields(loaded) | names | {"graph": listing, "schedule": [row._asdict() for row in layers]})
         return
     say(*summary.lines(loaded), "", "program", *(f"  {line}" for line in listing), "", "channels")
     say(*aligned(outline.channels(circuit)), "", "layers", *aligned(layers))
     say("", "heads", *aligned(outline.heads(loaded.metadata.heads)))
+    if like is not None:
+        rows = [
+            (str(row.layer), row.name, row.step, f"{row.size:.3g}", f"{row.error:.3g}", row.source) for row in compared
+        ]
+        say("", "values", *aligned([("layers run", "value", "step", "size", "error", "source"), *rows]))

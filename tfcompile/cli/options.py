@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 
 Program = Annotated[str, typer.Argument(help="A shipped program's name, or file.py:function.", metavar="PROGRAM")]
 Model = Annotated[Path, typer.Argument(help="A checkpoint.", metavar="MODEL")]
-Params = Annotated[list[str] | None, typer.Option("-p", "--param", help="A parameter of the program: -p lam=0.1.")]
+Params = Annotated[
+    list[str] | None, typer.Option("-p", "--param", help="A parameter of the program: -p lam=0.1, -p P=P.npy.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Label = Annotated[str | None, typer.Option(help="The label's column; by default the last.")]
+Label = Annotated[list[str] | None, typer.Option(help="The label's column, by default the last; repeat it for more.")]
 Device = Annotated[str | None, typer.Option(help="Where the model runs; by default the GPU, if there is one.")]
 Dtype = Annotated[str, typer.Option(help="float64 or float32.")]
 Functions = Annotated[str, typer.Option(help="Where sums of ReLUs go: mlp, or heads for one layer a step.")]
@@ -83,10 +85,25 @@ def parameters(function: Callable[..., Any], given: list[str] | None) -> dict[st
         name, equals, text = (part.strip() for part in entry.partition("="))
         if not (name and equals and text):
             raise InputError(f"a parameter is written name=value, not {entry!r}")
+        if text.lower().endswith(".npy"):
+            found[name] = _array(Path(text))
+            continue
         values = tuple(_literal(part.strip()) for part in text.removesuffix(",").split(","))
         several = "," in text or (name in known and isinstance(known[name].default, tuple | list))
         found[name] = values if several else values[0]
     return found
+
+
+def _array(path: Path) -> Any:
+    import numpy as np
+
+    try:
+        array = np.load(path, allow_pickle=False)
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"cannot read {path} as a NumPy array: {getattr(error, 'strerror', None) or error}") from None
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise InputError(f"{path} must hold one array of finite real numbers")
+    return array.item() if array.ndim == 0 else array
 
 
 def _literal(text: str) -> Any:

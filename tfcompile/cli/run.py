@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from tfcompile.cli import options
+from tfcompile.cli.data import context_and_queries
 from tfcompile.cli.output import say, warn
-from tfcompile.errors import InputError
 
 
 def command(
@@ -26,13 +26,7 @@ def command(
     from tfcompile.model.transformer import load
 
     loaded = load(model).to(options.device(device))
-    context, queries, d = tables.read_table(data), tables.read_table(query), loaded.assumptions.d
-    columns = tables.column_order(context, label, loaded.metadata.columns)
-    for table in (context, queries):
-        features = len(table.header) - (table is context or columns[-1] in table.header)
-        if features != d:
-            raise InputError(f"{table.path} has {features} features, and the model was compiled for d = {d}")
-    inputs = *tables.read_context(context, columns), queries.numbers(columns[:-1])
+    inputs = context_and_queries(loaded, data, query, label)
     checked, certificate = loaded.check(*inputs), loaded.certificate
     (name, first), *others = loaded.run(*inputs).items()
     shown = {name: first} if first.ndim == 1 else {f"{name}[{i}]": part for i, part in enumerate(first.T)}

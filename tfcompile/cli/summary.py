@@ -42,7 +42,8 @@ def lines(model: Transformer) -> list[str]:
         "",
     ]
     if certificate is None:
-        return [*text, "No certificate: the weights are not those that were certified."]
+        edited = model.metadata.certificate is not None
+        return [*text, "No certificate" + ": the weights are not those that were certified" * edited + "."]
     return [
         *text,
         *textwrap.wrap(f"{certificate.statement} This does not say how well the program predicts.", 100),

@@ -43,6 +43,7 @@ def allocate(circuit: Circuit) -> Circuit:
         body,
         outputs,
         circuit.plan,
+        tuple(dataclasses.replace(held, register=places[held.register]) for held in circuit.holdings),
     )
 
 

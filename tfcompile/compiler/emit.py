@@ -9,14 +9,14 @@ from tfcompile.format import limits
 from tfcompile.format.weights import Array, Weights
 from tfcompile.ir.circuit import Circuit
 from tfcompile.kernel.timeline import timeline
-from tfcompile.kernel.wiring import Vector, Wiring, stored
+from tfcompile.kernel.wiring import Stored, Wiring
 
 
 def emit(circuit: Circuit, inputs: int, n: int, dtype: str) -> tuple[Weights, tuple[tuple[str, ...], ...]]:
     """The tensors, and what each block's heads compute."""
-    wiring, room = Wiring(circuit, n), limits.WEIGHTS
+    wiring, room = Wiring(circuit, n, dtype), limits.WEIGHTS
 
-    def stack(groups: Sequence[Sequence[Vector]]) -> Array:
+    def stack(groups: Sequence[Sequence[Stored]]) -> Array:
         nonlocal room
         shape = len(groups), max(map(len, groups)), circuit.width
         if (room := room - int(np.prod(shape))) < 0:
@@ -26,7 +26,7 @@ def emit(circuit: Circuit, inputs: int, n: int, dtype: str) -> tuple[Weights, tu
         tensor = np.zeros(shape, dtype)
         for rows, vectors in zip(tensor, groups, strict=True):
             for row, vector in zip(rows, vectors, strict=False):
-                for channel, weight in stored(vector, dtype):
+                for channel, weight in vector:
                     row[channel] = weight
         return tensor
 

@@ -11,6 +11,7 @@ from scipy import special
 from tfcompile.compiler import like
 from tfcompile.compiler.normalize import normalize
 from tfcompile.format.assumptions import Assumptions
+from tfcompile.format.weights import Array
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.graph import Graph
 from tfcompile.language.context import Trace
@@ -72,6 +73,22 @@ def _minimizer_norm(trace: Trace, raw: Graph, labels: tuple[Any, Any], assumptio
     return (
         _shown(1.5 * max(norms[np.isfinite(norms)].max(), _weight_norm(d) / 1.5)) if np.isfinite(norms).any() else None
     )
+
+
+def episodes(assumed: Assumptions, labels: tuple[Any, Any]) -> tuple[Array, Array]:
+    """Seeded data sets of several sizes, about as large as the assumptions allow; a few have labels 0 and 1."""
+    (d, n, k), random = (assumed.d, assumed.n, assumed.k), np.random.default_rng(0)
+    count = min(max(200_000 // (n * max(n, d)), 4), 24)
+    x, sizes = random.standard_normal((count, n, d)), np.resize([1, 1, 0.5], count)[:, None, None]
+    x *= sizes * assumed.x_norm / np.linalg.norm(x, axis=2, keepdims=True).max(axis=1, keepdims=True)
+    if assumed.spectrum is not None:
+        left, roots, right = np.linalg.svd(x, full_matrices=False)
+        x = left * np.sqrt(np.clip(roots**2 / n, *assumed.spectrum) * n)[:, None] @ right
+    y = x @ random.standard_normal((count, d, k))
+    y = y / np.maximum(y.std(axis=1, keepdims=True), 1e-300) + random.standard_normal(y.shape) / 2
+    y *= np.resize([1, 0.4], count)[:, None, None] * assumed.y_abs / np.abs(y).max(axis=(1, 2), keepdims=True)
+    y[3::4] = (y[3::4] > 0 if k == 1 else y[3::4] == y[3::4].max(axis=2, keepdims=True)) * min(assumed.y_abs, 1)
+    return x, np.clip(y, *labels)
 
 
 def _weight_norm(d: int, k: int = 1) -> float:

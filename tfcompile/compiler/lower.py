@@ -25,13 +25,24 @@ _FEW_RAMPS = 4  # an exact curve this small always goes into heads, which saves 
 
 def lower(graph: g.Graph, counts: Mapping[str, int], functions: str) -> c.Circuit:
     """`counts` gives the steps of fixed-point loops; `functions` puts sums of ReLUs in the "mlp" or in "heads"."""
-    shared = _Lowering(graph, Printer(graph), counts, functions == "heads")
+    return _lowered(_Lowering(graph, Printer(graph), counts, functions == "heads"))
+
+
+def sites(graph: g.Graph, functions: str) -> dict[str, g.Form]:
+    """What is computed at each site of the plan."""
+    _lowered(shared := _Lowering(graph, Printer(graph), {}, functions == "heads"))
+    return shared.sites
+
+
+def _lowered(shared: _Lowering) -> c.Circuit:
+    graph = shared.graph
     top = _Scope(shared, None, -1, "")
     for node in graph.inputs:
         top.held[single(node)] = shared.register(node, shared.printer.name(node))
     outputs = tuple(top.read(output.form) for output in graph.outputs)
     registers, names = zip(*shared.names.items(), strict=True)
-    return c.Circuit(registers, names, tuple(shared.outside.items()), tuple(top.items), outputs, c.Plan({}, {}, {}))
+    outside, plan = tuple(shared.outside.items()), c.Plan({}, {}, {})
+    return c.Circuit(registers, names, outside, tuple(top.items), outputs, plan, tuple(shared.holdings))
 
 
 @dataclass
@@ -42,6 +53,8 @@ class _Lowering:
     in_heads: bool
     names: dict[c.Register, str] = field(default_factory=dict)
     outside: dict[g.Rows, c.Register] = field(default_factory=dict)
+    sites: dict[str, g.Form] = field(default_factory=dict)
+    holdings: list[c.Holding] = field(default_factory=list)
     branch: Branch | None = None  # the one that is being lowered
 
     @contextlib.contextmanager
@@ -56,8 +69,12 @@ class _Lowering:
         return register
 
     def name(self, form: g.Form) -> str:
-        """An output's name, where the form is all that varies in it."""
-        named = (out.name for out in self.graph.outputs if out.form.only(lambda a: a is not g.One()).ratio(form) == 1)
+        """A value's or an output's name, where the form is all that varies in it."""
+        given = [
+            *((name, place.form) for name, place in self.graph.names),
+            *((o.name, o.form) for o in self.graph.outputs),
+        ]
+        named = (name for name, whole in given if whole.only(lambda atom: atom is not g.One()).ratio(form) == 1)
         return next(named, self.printer.form(form))
 
 
@@ -98,7 +115,12 @@ class _Scope:
                 else:
                     piece = self.piece(node) if alone else c.Bank(None, self.read(form), "")
                     self.held[form] = self._stored(piece, form, self.shared.name(form))
+                    if not isinstance(node, Stage | Branch):
+                        self._note(form)
         return self.held[form] if own is self.shared.branch else self._let_in(form)
+
+    def _note(self, form: g.Form) -> None:
+        self.shared.holdings.append(c.Holding(form, self.held[form], self.ready[self.held[form]], self.site))
 
     def _stored(self, piece: c.Piece, form: g.Form, name: str) -> c.Register:
         target = self.temporary(form, name)
@@ -111,6 +133,7 @@ class _Scope:
             raise CertificationError("a value of one branch is needed in another", "compute it before tfc.when")
         if (form, branch) not in self.gated:
             name = f"{self.shared.printer.form(form, True)}@{self.shared.printer.name(branch)}"
+            self.shared.sites[name] = form
             with self.shared.inside(branch.outer):
                 gate = c.Gate(single(self.hold(form)), self.read(single(branch)), False, name)
                 self.gated[form, branch] = self._stored(gate, form, name)
@@ -151,7 +174,9 @@ class _Scope:
 
     def _site(self, node: g.Node, within: g.Node | None = None) -> str:
         names = [self.shared.printer.name(part) for part in (node, within) if part is not None]
-        return " in ".join([*names, self.site] if self.site else names)
+        site = " in ".join([*names, self.site] if self.site else names)
+        self.shared.sites[site] = single(node)
+        return site
 
     @singledispatchmethod
     def piece(self, node: g.Node) -> c.Piece:
@@ -167,8 +192,9 @@ class _Scope:
         left, right, inner = self.read(node.left), self.read(node.right), isinstance(node, g.Inner)
         return c.Times(left, right, inner) if _by_heads(node) else c.Squares(left, right, inner, self._site(node))
 
-    @piece.register
-    def _(self, node: g.Mean) -> c.Piece:
+    @piece.register(g.Mean)
+    @piece.register(g.Attend)
+    def _(self, node: g.Mean | g.Attend) -> c.Piece:
         if node.rows not in self.shared.outside:
             name = f"outside {self.shared.printer.rows(node.rows)}"
             self.shared.outside[node.rows] = self.shared.register(g.Label(1), name)
@@ -193,7 +219,7 @@ class _Scope:
 
     @piece.register
     def _(self, node: Blend) -> c.Piece:
-        return c.Mix(self.read(single(node.choice)), tuple(map(self.read, node.candidates)))
+        return c.Mix(self.read(node.weights), tuple(map(self.read, node.candidates)))
 
     @piece.register
     def _(self, node: Test) -> c.Piece:
@@ -217,15 +243,20 @@ class _Scope:
 
     def _is_score(self, node: g.Node) -> bool:
         varies = self.outer is None or self.level in node.free
-        return varies and isinstance(node, g.Inner) and node.left.per_row and not node.right.per_row
+        by_row = isinstance(node, g.Inner) and node.left.per_row and not node.right.per_row
+        return isinstance(node, g.Pairing) or (varies and by_row)
 
     def _suits_heads(self, node: g.Map) -> bool:
         small = node.curve.smooth == 0 and len(node.curve.ramps) <= _FEW_RAMPS
-        return (small or self.shared.in_heads) and any(map(self._is_score, node.argument.atoms))
+        paired = any(isinstance(atom, g.Pairing) for atom in node.argument.atoms)  # no register can hold that
+        return paired or ((small or self.shared.in_heads) and any(map(self._is_score, node.argument.atoms)))
 
     def _score(self, form: g.Form) -> tuple[tuple[tuple[Coefficient, c.Read, c.Read], ...], c.Read]:
         scores = form.only(lambda atom: form.width == 1 and self._is_score(atom))
-        products = tuple((scale, self.read(atom.operands[0]), self.read(atom.operands[1])) for atom, scale in scores)
+        sides = (
+            (scale, (atom.key, atom.query) if isinstance(atom, g.Pairing) else atom.operands) for atom, scale in scores
+        )
+        products = tuple((scale, self.read(key), self.read(query)) for scale, (key, query) in sides)
         return products, self.read(form - scores)
 
     def _loop(self, loop: g.Loop) -> None:
@@ -316,4 +347,4 @@ class _Update:
 
 def _by_heads(node: g.Node) -> bool:
     is_product = isinstance(node, g.Product | g.Inner) and not all(form.per_row for form in node.operands)
-    return is_product or isinstance(node, g.Mean)
+    return is_product or isinstance(node, g.Mean | g.Attend)

@@ -6,13 +6,13 @@ means of the same value, products with the same factor, and curves of one argume
 
 from collections.abc import Callable, Mapping
 from functools import singledispatchmethod
-from typing import Any, cast
+from typing import Any
 
 import sympy
 from sympy import Expr
 
 from tfcompile.compiler.annotations import annotated
-from tfcompile.errors import Error, Source
+from tfcompile.errors import Error, ProgramError, Source
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import EDGE, Blend, Branch, Choice, Given, Test, When
 from tfcompile.ir.constants import UNIT, ZERO, is_irrational, tidy
@@ -107,6 +107,37 @@ class _Normalizer:
         self.known[node] = self.mean(node.rows, self.product(*map(self.form, node.operands)))
 
     @visit.register
+    def _(self, node: g.Pairing) -> None:
+        query, key = map(self.form, node.operands)
+        if query.terms and key.terms:
+            (a, query), (b, key) = _split_scale(query), _split_scale(key)
+            self.known[node] = self._made(g.Pairing(node.rows, query, key), a * b)
+        else:
+            self.known[node] = zero(1)
+
+    @visit.register
+    def _(self, node: g.Attend) -> None:
+        weight, value = map(self.form, node.operands)
+        steady = weight.only(lambda atom: isinstance(atom, g.One))
+        self.known[node] = self.mean(node.rows, self.product(steady, value))
+        for atom, c in weight - steady if value.terms else ():
+            self.known[node] += self._attend(node.rows, atom, value).times(c)
+
+    def _attend(self, rows: g.Rows, weight: g.Node, value: g.Form) -> g.Form:
+        score = weight.argument.atoms[0] if isinstance(weight, g.Map) else weight
+        if not isinstance(score, g.Pairing) or (isinstance(weight, g.Map) and weight.argument is not single(score)):
+            raise ProgramError(
+                "a function of the score must be a sum of smooth and piecewise linear ones, and cannot nest them"
+            )
+        if score.query.per_row:
+            scale, value = _split_scale(value)
+            return self._made(g.Attend(rows, single(weight), value), scale)
+        inner = self.inner(score.key, score.query)
+        return self.mean(
+            rows, self.product(self.map(weight.curve, inner) if isinstance(weight, g.Map) else inner, value)
+        )
+
+    @visit.register
     def _(self, node: g.Loop) -> None:
         phases: list[g.Phase] = []
         for phase in node.phases:
@@ -115,7 +146,10 @@ class _Normalizer:
                 count = (count or 0) + (phases.pop().count or 0)
             phases.append(g.Phase(count, updates))
         rate = None if node.rate is None else node.rate.xreplace(self.symbols)
-        self.loops[node] = g.Loop(node.states, tuple(map(self.form, node.starts)), tuple(phases), rate)
+        aim = node.aim and g.Aim(node.aim.index, g.Result(self.loops[node.aim.target.loop], node.aim.target.index))
+        self.loops[node] = node.changed(
+            starts=tuple(map(self.form, node.starts)), phases=tuple(phases), rate=rate, aim=aim
+        )
         self._made(self.loops[node])
 
     @visit.register
@@ -132,8 +166,7 @@ class _Normalizer:
 
     @visit.register
     def _(self, node: Blend) -> None:
-        choice = cast(Choice, self.known[node.choice].atoms[0])
-        self.known[node] = self._made(Blend(choice, tuple(map(self.form, node.candidates))))
+        self.known[node] = self._made(Blend(self.form(node.weights), tuple(map(self.form, node.candidates))))
 
     @visit.register
     def _(self, node: Test) -> None:

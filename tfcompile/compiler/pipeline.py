@@ -8,18 +8,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from tfcompile.bounds import sampled
 from tfcompile.bounds.planner import Problem, plan
 from tfcompile.bounds.step_sizes import refuse_without_minimizer
+from tfcompile.compiler import gaussian, resolve
 from tfcompile.compiler import like as examples
-from tfcompile.compiler import resolve
 from tfcompile.compiler.allocate import allocate
 from tfcompile.compiler.emit import emit
-from tfcompile.compiler.lower import lower
+from tfcompile.compiler.lower import lower, sites
 from tfcompile.compiler.normalize import normalize
-from tfcompile.errors import InputError
+from tfcompile.errors import CertificationError, InputError
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.checkpoint import Checkpoint, Metadata, Output
-from tfcompile.format.weights import DTYPES
+from tfcompile.format.weights import DTYPES, Array
 from tfcompile.ir.circuit import Circuit
 from tfcompile.ir.graph import Graph, deep_recursion
 from tfcompile.ir.storage import store_circuit, store_graph
@@ -31,6 +34,9 @@ from tfcompile.model.inputs import prepare
 from tfcompile.model.transformer import Transformer
 from tfcompile.progress import progress
 
+Examples = tuple[Array, Array]
+_WITHOUT = "for a model without a certificate, pass eps=None or --uncertified"
+
 
 def compile(
     program: Program,
@@ -38,7 +44,7 @@ def compile(
     *,
     like: tuple[Any, Any] | None = None,
     assume: Assumptions | Mapping[str, Any] | None = None,
-    eps: float = 1e-3,
+    eps: float | None = 1e-3,
     headroom: float = 1.25,
     standardize: bool = False,
     dtype: Any = "float64",
@@ -51,17 +57,19 @@ def compile(
 
     `like` measures the assumptions on one data set (X, y) or a batch, and widens each by `headroom`; with it, `assume`
     may be a dict of those to replace. `functions="heads"` puts sums of ReLUs in attention, as Bai et al. do.
-    `columns` names the features and then the label, for matching tables by header.
+    `columns` names the features and then the label, for matching tables by header. With `eps=None` there is no
+    certificate, and ranges are measured on `like`, or on data drawn within the assumptions.
     """
-    dtype = checked_options(eps, dtype, attention, functions, optimize)
+    dtype = checked_options(1 if eps is None else eps, dtype, attention, functions, optimize)
     with deep_recursion(), progress("compiling"):
-        trace, raw, assumptions = _traced(program, params, like, assume, headroom, standardize)
-        sizes = resolve.from_assumptions(trace, assumptions)
-        graph, _ = normalize(raw, sizes)
-        problem = Problem(lambda: Setting(graph, assumptions, dtype), lambda counts: lower(graph, counts, functions))
-        examples.refuse_impossible(problem.setting())
-        refuse_without_minimizer(problem.setting())
-        circuit = allocate(plan(problem, float(eps)))
+        data = _examples(like, standardize)
+        trace, raw, assumptions = _traced(program, params, data, assume, headroom)
+        graph, _ = normalize(raw, resolve.from_assumptions(trace, assumptions))
+        examples.refuse_impossible(Setting(graph, assumptions, dtype))
+        if eps is None:
+            circuit = allocate(_uncertified(graph, assumptions, data, functions))
+        else:
+            circuit = allocate(_certifiable(graph, assumptions, float(eps), dtype, functions))
         weights, heads = emit(circuit, graph.d + graph.k, graph.n, dtype)
         metadata = Metadata(
             attention=attention,
@@ -79,8 +87,25 @@ def compile(
             certificate=None,
             fingerprint=weights.fingerprint(),
         )
-        certificate = certify(Checkpoint(weights, metadata))
+        certificate = None if eps is None else certify(Checkpoint(weights, metadata))
     return Transformer(Checkpoint(weights, replace(metadata, certificate=certificate)))
+
+
+def _certifiable(graph: Graph, assumptions: Assumptions, eps: float, dtype: str, functions: str) -> Circuit:
+    problem = Problem(lambda: Setting(graph, assumptions, dtype), lambda counts: lower(graph, counts, functions))
+    try:
+        refuse_without_minimizer(problem.setting())
+        return plan(problem, eps)
+    except CertificationError as error:
+        error.hint = "\n  ".join(filter(None, [error.hint, _WITHOUT]))
+        raise
+
+
+def _uncertified(graph: Graph, assumptions: Assumptions, data: Examples | None, functions: str) -> Circuit:
+    x, y = data if data is not None and data[0].shape[1] == graph.n else gaussian.episodes(assumptions, graph.labels)
+    recorder = sampled.record(graph, x, y, x[:, :32])
+    circuit = lower(graph, sampled.counts(lower(graph, {}, functions), recorder), functions)
+    return sampled.planned(graph, circuit, sites(graph, functions), recorder)
 
 
 def checked_options(eps: Any, dtype: Any, attention: str, functions: str, optimize: bool) -> str:
@@ -99,21 +124,27 @@ def checked_options(eps: Any, dtype: Any, attention: str, functions: str, optimi
     return name
 
 
-def _traced(
-    program: Program, params: Mapping[str, Any] | None, like: Any, assume: Any, headroom: float, standardize: bool
-) -> tuple[Trace, Graph, Assumptions]:
+def _examples(like: Any, standardize: bool) -> Examples | None:
     if like is None:
+        return None
+    if not isinstance(like, tuple | list) or len(like) != 2:
+        raise InputError("like must be a pair (X, y)")
+    return prepare(like[0], like[1], None, None, standardize).numpy()[:2]
+
+
+def _traced(
+    program: Program, params: Mapping[str, Any] | None, data: Examples | None, assume: Any, headroom: float
+) -> tuple[Trace, Graph, Assumptions]:
+    if data is None:
         if not isinstance(assume, Assumptions):
             raise InputError(
-                "a bound needs assumptions on the data", "pass like=(X, y), or assume=tfc.Assumptions(...)"
+                "compiling needs the sizes and ranges of the data", "pass like=(X, y), or assume=tfc.Assumptions(...)"
             )
         if any(getattr(value, "free_symbols", None) for value in (*vars(assume).values(), *(assume.spectrum or ()))):
             raise InputError("compile needs a number for every assumption", "tfc.analyze takes symbols")
         trace = Trace(assume.d, assume.n, assume.k)
         return trace, trace_program(program, params, trace), assume
-    if not isinstance(like, tuple | list) or len(like) != 2:
-        raise InputError("like must be a pair (X, y)")
-    x, y, _ = prepare(like[0], like[1], None, None, standardize).numpy()
+    x, y = data
     given = {
         name: value
         for name, value in dict(vars(assume) if isinstance(assume, Assumptions) else assume or {}).items()
@@ -130,7 +161,7 @@ def _traced(
         raise InputError(f"k is given as {k}, and the example data has {y.shape[2]} label columns")
     trace = Trace(d, x.shape[1], k)
     assumptions = replace(examples.measured(trace, trace_program(program, params, trace), x, y, headroom, given), n=n)
-    return _traced(program, params, None, assumptions, headroom, standardize)
+    return _traced(program, params, None, assumptions, headroom)
 
 
 def _source(program: Program) -> str:
@@ -142,6 +173,8 @@ def _source(program: Program) -> str:
 
 def _shown(value: Any) -> str:
     """Without an object's address, which would differ from run to run."""
+    if isinstance(value, np.ndarray) and value.size > 8:
+        return f"an array of shape {value.shape}"
     text = repr(value)
     return str(getattr(value, "__name__", type(value).__name__)) if " at 0x" in text else text
 

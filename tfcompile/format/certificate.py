@@ -63,3 +63,4 @@ class Evidence:
     conditions: tuple[Condition, ...]
     minimizers: tuple[str, ...]  # the loops, by name, whose fixed points w_norm is assumed to bound
     margins: dict[str, float]  # that each choice keeps, by name
+    hypotheses: tuple[str, ...]  # that the program states and nothing checks

@@ -69,19 +69,24 @@ def read_table(path: Path) -> Table:
     return Table(path, header, cells[filled[1:]], filled[1:] + 1)
 
 
-def column_order(table: Table, label: str | None, known: tuple[str, ...] | None = None) -> tuple[str, ...]:
-    """The features' names and then the label's, which is the last column unless it is named or `known`."""
+def column_order(
+    table: Table, labels: Sequence[str] | None, known: tuple[str, ...] | None = None, k: int = 1
+) -> tuple[str, ...]:
+    """The features' names and then the labels', which are the last k columns unless they are named or `known`."""
+    if labels and len(set(labels)) < len(labels):
+        raise InputError("a label column is named twice")
     if known is not None:
-        return *known[:-1], label or known[-1]
-    if len(table.header) < 2:
-        raise InputError(f"{table.path} has one column, and needs features and a label", "separate columns with commas")
-    label = label or table.header[-1]
-    return *(name for name in table.header if name != label), label
+        return *known[:-k], *(labels or known[-k:])
+    if len(table.header) <= k:
+        count = "one column" if len(table.header) == 1 else f"{len(table.header)} columns"
+        raise InputError(f"{table.path} has {count}, and needs features and a label", "separate columns with commas")
+    labels = labels or table.header[-k:]
+    return *(name for name in table.header if name not in labels), *labels
 
 
-def read_context(table: Table, columns: Sequence[str]) -> tuple[Array, Array]:
+def read_context(table: Table, columns: Sequence[str], k: int) -> tuple[Array, Array]:
     values = table.numbers(columns)
-    return values[:, :-1], values[:, -1]
+    return values[:, :-k], values[:, -k:]
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[float | None]]) -> str:

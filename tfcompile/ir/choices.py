@@ -51,14 +51,14 @@ class Choice(g.Node):
 class Blend(g.Node):
     """The candidates, weighted by a choice."""
 
-    choice: Choice
+    weights: g.Form
     candidates: tuple[g.Form, ...]
-    operands = property(lambda self: (*self.candidates, g.form(self.choice)))
+    operands = property(lambda self: (*self.candidates, self.weights))
     width = property(lambda self: self.candidates[0].width)
 
     def __post_init__(self) -> None:
-        if len(self.candidates) != self.choice.width:
-            raise InputError("a blend needs one candidate for each weight")
+        if not isinstance(seen(self.weights), Choice) or len(self.candidates) != self.weights.width:
+            raise InputError("a blend needs the weights of a choice, and one candidate for each")
         _alike(self.candidates)
 
 
@@ -159,10 +159,14 @@ def exported(form: g.Form) -> g.Form:
     return exported(g.form(When(branch.test, *((form, nothing) if branch.side else (nothing, form)))))
 
 
-def is_label(form: g.Form) -> bool:
-    """Whether it is the label itself, in a branch or not."""
+def seen(form: g.Form) -> g.Node | None:
+    """The one node that a form is, as it stands or as a branch sees it."""
     node = form.atoms[0] if form.terms and form is g.form(form.atoms[0]) else None
-    return is_label(node.value) if isinstance(node, Given) else isinstance(node, g.Label)
+    return seen(node.value) if isinstance(node, Given) else node
+
+
+def is_label(form: g.Form) -> bool:
+    return isinstance(seen(form), g.Label)
 
 
 def weights_output(graph: g.Graph, choice: Choice) -> str | None:

@@ -17,7 +17,7 @@ from tfcompile.errors import InputError, Source
 from tfcompile.ir.choices import Choice
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.curve import Curve
-from tfcompile.ir.graph import Loop, Rows
+from tfcompile.ir.graph import Form, Loop, Rows
 from tfcompile.ir.interning import Interned
 from tfcompile.ir.linear import Coefficient, Linear, matrix
 
@@ -49,7 +49,10 @@ class Piece:
 
 @dataclass(frozen=True)
 class Weight:
-    """scale · curve(Σ c·⟨row, shared⟩ + offset): `shared` is read at the attending token, the rest at each row."""
+    """scale · curve(Σ c·⟨row, shared⟩ + offset): `shared` is read at the attending token, the rest at each row.
+
+    Where `shared` differs by token after all, so does the mean: that is attention.
+    """
 
     scale: Expr
     curve: Curve | None
@@ -302,7 +305,8 @@ class Invariant:
     """How to bound a round; the checker verifies all of it.
 
     argument: "unrolled" (step by step), or a ball about 0 that holds the state, shown from the "start" or from an
-    assumed "minimizer"; "objective" is the latter, with a claim on the objective.
+    assumed "minimizer"; "objective" is the latter, with a claim on the objective. "spectral" and "squaring" are rules
+    for a whole loop, which the first round's invariant serves.
     drift: bounds the distance between two tokens' copies of the state, in units of the roundoff.
     """
 
@@ -311,7 +315,8 @@ class Invariant:
     drift: float
 
     def __post_init__(self) -> None:
-        if self.argument not in ("unrolled", "start", "minimizer", "objective") or min(self.radius, self.drift) < 0:
+        known = "unrolled", "start", "minimizer", "objective", "spectral", "squaring"
+        if self.argument not in known or min(self.radius, self.drift) < 0:
             raise InputError("a loop's invariant is malformed")
 
 
@@ -324,6 +329,19 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Holding:
+    """A register holds a value once `time` half-layers have run: of the model, or of each step of the round `site`.
+
+    Like the names, this is for inspection, and the checker does not read it.
+    """
+
+    form: Form
+    register: Register
+    time: int
+    site: str
+
+
+@dataclass(frozen=True)
 class Circuit:
     """The first three registers hold x, y and 1; each of `outside` is 0 on its rows and 1 on all other tokens."""
 
@@ -333,6 +351,7 @@ class Circuit:
     body: tuple[Item, ...]
     outputs: tuple[Read, ...]
     plan: Plan
+    holdings: tuple[Holding, ...]
 
     @property
     def layers(self) -> int:

@@ -180,6 +180,48 @@ class Mean(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Pairing(Node):
+    """⟨query, key⟩ for each token's query and each row's key. It has a value only inside the weight of an `Attend`."""
+
+    rows: Rows
+    query: Form
+    key: Form
+    operands = property(lambda self: (self.query, self.key))
+    width, per_row = 1, True
+
+    def __post_init__(self) -> None:
+        _same_width(self.query.width == self.key.width)
+
+
+@dataclass(frozen=True, eq=False)
+class Attend(Node):
+    """At each token, the mean over rows of weight · value. The weight is a function of pairings with those rows."""
+
+    rows: Rows
+    weight: Form
+    value: Form
+    operands = property(lambda self: (self.weight, self.value))
+    per_row = True
+
+    def __post_init__(self) -> None:
+        inside = [self.weight, *(form for node in walk([self.weight], _is_scalar_step) for form in node.operands)]
+        leaves = (atom for form in inside for atom in form.atoms if not (_is_scalar_step(atom) or atom is One()))
+        if any(form.width != 1 for form in inside) or not all(
+            isinstance(leaf, Pairing) and leaf.rows is self.rows for leaf in leaves
+        ):
+            raise InputError("the weight of an attention is no function of its scores")
+
+    @property
+    def score(self) -> Pairing | None:
+        """The weight, if it is one pairing as it stands: linear attention."""
+        return next((a for a in self.weight.atoms if isinstance(a, Pairing) and self.weight is form(a)), None)
+
+
+def _is_scalar_step(node: Node) -> bool:
+    return isinstance(node, Map | Note | Product)
+
+
+@dataclass(frozen=True, eq=False)
 class State(Node):
     """A value carried by the enclosing loop of the given level."""
 
@@ -201,13 +243,26 @@ class Phase(Interned):
 
 
 @dataclass(frozen=True, eq=False)
+class Aim(Interned):
+    """A loop's state of this index is only a way to compute another loop's fixed point, and means that."""
+
+    index: int
+    target: Result
+
+
+@dataclass(frozen=True, eq=False)
 class Loop(Node):
-    """`rate` is the step size, where the program says that this is a gradient step; it sets the objective's unit."""
+    """`rate` is the step size, where the program says that this is a gradient step; it sets the objective's unit.
+
+    `contraction` is the program's word that no step stretches distances by more.
+    """
 
     states: tuple[State, ...]
     starts: tuple[Form, ...]
     phases: tuple[Phase, ...]
     rate: Expr | None
+    contraction: Expr | None
+    aim: Aim | None
     operands = property(lambda self: self.starts + tuple(form for phase in self.phases for form in phase.updates))
 
     def __post_init__(self) -> None:
@@ -220,6 +275,17 @@ class Loop(Node):
             _same_width([form.width for form in forms] == [state.width for state in self.states])
             if any(form.per_row > state.per_row for form, state in zip(forms, self.states, strict=True)):
                 raise InputError("a loop puts a per-row value in a shared state")
+        if self.aim is not None:
+            own, target = self.states[self.aim.index : self.aim.index + 1], self.aim.target
+            fitting = [(state.width, state.per_row) for state in own] == [(target.width, target.per_row)]
+            if (
+                self.aim.index < 0
+                or not fitting
+                or not target.loop.endless
+                or target.loop.aim
+                or target.free - self.free
+            ):
+                raise InputError("a loop stands for something that is no fixed point of its state's shape")
 
     @property
     def level(self) -> int:
@@ -228,7 +294,8 @@ class Loop(Node):
     @cached_property
     def children(self) -> tuple[Node, ...]:
         """With every state, even one that no step reads."""
-        return tuple(dict.fromkeys((*self.states, *(atom for form in self.operands for atom in form.atoms))))
+        atoms = (atom for form in self.operands for atom in form.atoms)
+        return tuple(dict.fromkeys((*self.states, *atoms, *([self.aim.target] if self.aim else []))))
 
     @property
     def endless(self) -> bool:
@@ -381,4 +448,14 @@ class Graph:
             for node in varying([mean.weight], max(mean.free))
             if isinstance(node, Inner) and mean.value.ratio(node.left) is not None
         ]
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(found + [fit for loop in self.loops for fit in _attended(loop)]))
+
+
+def _attended(loop: Loop) -> Iterator[tuple[Form, Rows]]:
+    """The keys z of each linear attention in a loop that multiplies by mean(z zᵀ), at least in the first step."""
+    starts: dict[Node, Form] = dict(zip(loop.states, loop.starts, strict=True))
+    for node in varying(loop.phases[0].updates, loop.level):
+        if isinstance(node, Attend) and (score := node.score) is not None:
+            key, value = (part.substitute(lambda a: starts.get(a, form(a))) for part in (score.key, node.value))
+            if not free(key) and value.ratio(key) is not None:
+                yield key, node.rows

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import sympy
@@ -29,6 +29,9 @@ class Interned(metaclass=_Once):
 
     def fields(self) -> tuple[Any, ...]:
         return tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    def changed(self, **fields: Any) -> Self:
+        return type(self)(*(fields.get(field.name, getattr(self, field.name)) for field in dataclasses.fields(self)))
 
     @cached_property
     def digest(self) -> str:

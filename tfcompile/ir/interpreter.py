@@ -27,7 +27,7 @@ from tfcompile.ir.linear import Coefficient, Matrix
 
 
 @functools.lru_cache(maxsize=256)
-def _function(smooth: Expr, precise: bool) -> Any:
+def numeric(smooth: Expr, precise: bool) -> Any:
     if precise:
         return np.frompyfunc(sympy.lambdify(T, smooth, "mpmath"), 1, 1)
     return sympy.lambdify(T, smooth, ["scipy", "numpy"] if smooth.has(sympy.erf) else "numpy")
@@ -56,6 +56,7 @@ class Interpreter:
         self.numbers: dict[Coefficient, Any] = {}
         self.unsettled: list[g.Loop] = []
         self.picks: dict[Choice, tuple[Array, float]] = {}
+        self.aimed = True  # a state that stands for a fixed point means that, and not what it computes
         self.outer: Interpreter | None = None
         self.level = -1
 
@@ -102,7 +103,7 @@ class Interpreter:
         t = self.form(node.argument)
         total = 0 * t
         if node.curve.smooth != 0:
-            total = _function(node.curve.smooth.xreplace(self.symbols), self.precise)(t)
+            total = numeric(node.curve.smooth.xreplace(self.symbols), self.precise)(t)
         for side, knot, weight in node.curve.ramps:
             total = total + np.maximum(side * t - self._number(knot), 0) * self._number(weight)
         return total
@@ -121,6 +122,16 @@ class Interpreter:
         weight, value = (self.rows(form, node.rows) for form in node.operands)
         total = weight.swapaxes(1, 2) @ value if weight.shape[2] == 1 else (weight * value).sum(axis=1, keepdims=True)
         return total / node.rows.count
+
+    @_evaluate.register
+    def _(self, node: g.Pairing) -> Any:
+        """The last axis runs over the rows."""
+        return self.form(node.query) @ self.rows(node.key, node.rows).swapaxes(1, 2)
+
+    @_evaluate.register
+    def _(self, node: g.Attend) -> Any:
+        weights = np.broadcast_to(self.form(node.weight), (self.batch, self.tokens, node.rows.count))
+        return weights @ self.rows(node.value, node.rows) / node.rows.count
 
     @_evaluate.register(g.Note)
     @_evaluate.register(Given)
@@ -142,7 +153,7 @@ class Interpreter:
 
     @_evaluate.register
     def _(self, node: Blend) -> Any:
-        weights = self.node(node.choice)
+        weights = self.form(node.weights)
         return sum(weights[..., [i]] * self.form(candidate) for i, candidate in enumerate(node.candidates))
 
     @_evaluate.register
@@ -167,16 +178,17 @@ class Interpreter:
 
     @_evaluate.register
     def _(self, node: g.Result) -> Any:
-        return self.node(node.loop)[node.index]
+        aim = node.loop.aim if self.aimed else None
+        return self.node(aim.target) if aim and aim.index == node.index else self.node(node.loop)[node.index]
 
     @_evaluate.register
     def _(self, node: g.Loop) -> Any:
         if node.endless:
             return self.settle(node)
-        state = self._shaped(node, node.starts)
+        state = self.shaped(node, node.starts)
         for phase in node.phases:
             for _ in range(phase.count or 0):
-                state = self._step(node, phase, state)
+                state = self.step(node, phase, state)
         return state
 
     def rows(self, form: g.Form, rows: g.Rows) -> Array:
@@ -185,7 +197,7 @@ class Interpreter:
 
     def settle(self, loop: g.Loop) -> list[Array]:
         """The fixed point of the loop's step, whatever its count."""
-        starts, taken = self._shaped(loop, loop.starts), self.taken(loop.guards)
+        starts, taken = self.shaped(loop, loop.starts), self.taken(loop.guards)
         if not taken.all():
             states = [np.array(start) for start in starts]
             for state, found in zip(states, self.only(taken).settle(loop) if taken.any() else (), strict=False):
@@ -202,7 +214,7 @@ class Interpreter:
 
         def step_of(chosen: Array) -> Callable[[Array], Array]:
             some = self if len(chosen) == self.batch else self.only(chosen)
-            return lambda flat: pack(some._step(loop, phase, unpack(flat)))
+            return lambda flat: pack(some.step(loop, phase, unpack(flat)))
 
         (phase,), body = loop.phases, self.within(loop, starts)
         with np.errstate(all="ignore"):
@@ -229,7 +241,7 @@ class Interpreter:
         total = 0 * self.node(g.One())
         for atom, c in form:
             size = np.abs(self.node(atom)).max(axis=2, keepdims=True)
-            if self.level in atom.free and isinstance(atom, g.Mean | g.Product):
+            if self.level in atom.free and isinstance(atom, g.Mean | g.Product | g.Attend | g.Pairing):
                 size = self._terms(atom.operands[0]) * self._terms(atom.operands[1])
                 size = size if atom.per_row else size.mean(axis=1, keepdims=True)
             elif self.level in atom.free and isinstance(atom, g.Map) and atom.curve.smooth == 0:
@@ -237,7 +249,7 @@ class Interpreter:
             total = total + np.max(np.abs(self._number(c))) * size
         return np.asarray(total)
 
-    def _shaped(self, loop: g.Loop, forms: tuple[g.Form, ...]) -> list[Array]:
+    def shaped(self, loop: g.Loop, forms: tuple[g.Form, ...]) -> list[Array]:
         return [
             np.broadcast_to(self.form(form), (self.batch, self.tokens if state.per_row else 1, state.width))
             for state, form in zip(loop.states, forms, strict=True)
@@ -255,13 +267,13 @@ class Interpreter:
         if loop.endless:
             yield self.within(loop, self.node(loop))
             return
-        state = self._shaped(loop, loop.starts)
+        state = self.shaped(loop, loop.starts)
         for index, part in enumerate(loop.phases[: phase + 1]):
             for _ in range(part.count or 0):
                 body = self.within(loop, state)
                 if index == phase:
                     yield body
-                state = body._shaped(loop, part.updates)
+                state = body.shaped(loop, part.updates)
 
-    def _step(self, loop: g.Loop, phase: g.Phase, state: list[Array]) -> list[Array]:
-        return self.within(loop, state)._shaped(loop, phase.updates)
+    def step(self, loop: g.Loop, phase: g.Phase, state: list[Array]) -> list[Array]:
+        return self.within(loop, state).shaped(loop, phase.updates)

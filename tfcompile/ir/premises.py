@@ -1,7 +1,8 @@
 """Measures a graph's assumptions on a batch of data sets. Those of a branch count only where it is taken."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -23,13 +24,18 @@ class Premise:
     found: Array
     limit: float
     sign: int = 1
-    applies: Array | None = None  # (batch,)
+    applies: Array | None = None  # (batch,), or like `found`
 
     @property
     def holds(self) -> Array:
         """(batch, 1) or (batch, m)."""
         holds = self.sign * (self.found if self.found.ndim == 2 else self.found[:, None]) <= self.sign * self.limit
-        return np.asarray(holds if self.applies is None else holds | ~self.applies[:, None])
+        return np.asarray(holds if self.applies is None else holds | ~self.applies.reshape(len(holds), -1))
+
+    def by_query(self, shape: tuple[int, ...]) -> Self:
+        """For one that was measured with each query as a data set of its own."""
+        applies = None if self.applies is None else self.applies.reshape(shape)
+        return replace(self, found=self.found.reshape(shape), applies=applies)
 
     def failure(self) -> str:
         holds = self.holds

@@ -100,10 +100,15 @@ class Printer:
     def _(self, node: g.Inner) -> str:
         return f"⟨{self.form(node.left)}, {self.form(node.right)}⟩"
 
-    @definition.register
-    def _(self, node: g.Mean) -> str:
+    @definition.register(g.Mean)
+    @definition.register(g.Attend)
+    def _(self, node: g.Mean | g.Attend) -> str:
         weight = "" if node.weight is g.ONE else f"{self.form(node.weight, True)} * "
         return f"mean of {weight}{self.form(node.value, True)} over {self.rows(node.rows)}"
+
+    @definition.register
+    def _(self, node: g.Pairing) -> str:
+        return f"⟨{self.form(node.query)} at this token, {self.form(node.key)} at each row⟩"
 
     @definition.register
     def _(self, node: Choice) -> str:
@@ -111,7 +116,7 @@ class Printer:
 
     @definition.register
     def _(self, node: Blend) -> str:
-        return f"[{', '.join(map(self.form, node.candidates))}] weighted by {self.name(node.choice)}"
+        return f"[{', '.join(map(self.form, node.candidates))}] weighted by {self.form(node.weights)}"
 
     @definition.register
     def _(self, node: Test) -> str:
@@ -129,7 +134,8 @@ class Printer:
 
     def listing(self) -> list[str]:
         outputs = [f"output {output.name} = {self.form(output.form)}" for output in self.graph.outputs]
-        return [*self._lines(self.graph.nodes, None), *outputs]
+        names = dict.fromkeys(f"name {name} = {self.form(place.form)}" for name, place in self.graph.names)
+        return [*self._lines(self.graph.nodes, None), *names, *outputs]
 
     def _lines(self, nodes: list[g.Node], level: int | None) -> Iterator[str]:
         for node in nodes:
@@ -140,6 +146,10 @@ class Printer:
                 continue
             states = ", ".join(map(self.name, node.states))
             yield f"{self.name(node)}: start at {states} = {', '.join(map(self.form, node.starts))}"
+            if node.aim is not None:
+                yield f"  {self.name(g.Result(node, node.aim.index))} stands for {self.name(node.aim.target)}"
+            if node.contraction is not None:
+                yield f"  said to stretch distances by at most {number(node.contraction)}"
             for phase in node.phases:
                 yield "  to the fixed point:" if phase.count is None else f"  {phase.count} times:"
                 yield from (f"    {line}" for line in self._lines(g.varying(phase.updates, node.level), node.level))

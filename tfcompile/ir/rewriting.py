@@ -16,8 +16,8 @@ def rebuilt(forms: Sequence[g.Form], replaced: Mapping[g.Node, g.Node]) -> tuple
             return known[value]
         if isinstance(value, Linear):
             return combine(value.width, ((known[atom], c) for atom, c in value))
-        if isinstance(value, g.Phase):
-            return g.Phase(*change(value.fields()))
+        if isinstance(value, g.Phase | g.Aim):
+            return type(value)(*change(value.fields()))
         return tuple(map(change, value)) if isinstance(value, tuple) else value
 
     for node in g.walk(forms, lambda node: node not in replaced):

@@ -14,7 +14,7 @@ from sympy import Expr
 
 from tfcompile.errors import CheckError
 from tfcompile.ir import graph as g
-from tfcompile.ir.choices import EDGE, STEEPNESS, Blend, Branch, Choice, Given, Stage, Test, When, both_shares
+from tfcompile.ir.choices import EDGE, STEEPNESS, Blend, Branch, Choice, Given, Stage, Test, When, both_shares, seen
 from tfcompile.ir.circuit import Bank, Gate, Lean, Mix, Read, Shares, Shut, Tally, Votes, Write
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.linear import single
@@ -171,9 +171,9 @@ def _(piece: Gate, machine: Machine, anywhere: bool) -> Effect:
 
 def _mixed(machine: Machine, piece: Mix) -> Blend | When:
     weights, candidates = machine.form(piece.weights), tuple(map(machine.form, piece.candidates))
+    if isinstance(seen(weights), Choice):
+        return Blend(weights, candidates)
     for node in weights.atoms:
-        if isinstance(node, Choice) and weights is single(node):
-            return Blend(node, candidates)
         if isinstance(node, Test) and weights is both_shares(g.form(node), g.ONE) and len(candidates) == 2:
             return When(node, *candidates)
     raise CheckError(f"{machine.text(piece.weights)} are not the weights of a choice or a test")

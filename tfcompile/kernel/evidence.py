@@ -40,6 +40,7 @@ def evidence(analysis: Analysis, standardize: bool) -> stored.Evidence:
         tuple(stored.Condition(places[r.small], places[r.large], r.about) for r in requirements),
         tuple(map(analysis.setting.printer.name, analysis.findings.minimizers)),
         {analysis.setting.printer.name(node): float(margin) for node, margin in analysis.findings.margins.items()},
+        tuple(hypothesis(analysis, loop) for loop in analysis.findings.hypotheses),
     )
 
 
@@ -86,7 +87,7 @@ def _sentence(found: Conclusion, analysis: Analysis, standardize: bool) -> str:
 
 
 def _picks(found: Conclusion, analysis: Analysis) -> str:
-    """What the choices and tests on the way to an output mean, outermost first."""
+    """What the choices, tests and hypotheses on the way to an output mean, outermost first."""
     sentences = []
     for node in reversed(found.nodes):
         name = analysis.setting.printer.name(node)
@@ -95,6 +96,7 @@ def _picks(found: Conclusion, analysis: Analysis) -> str:
             sentences.append(
                 f" Here {name} stands for some convex blend of those of its {node.width} exact candidates whose exact "
                 f"loss is within the margin {margin} of the least"
+                + ", with the model's own weights in place of a minimizer" * (found.claim == "objective")
                 + f"; rounding does not allow the {asked} that the program asks for" * (margin != asked)
                 + "."
             )
@@ -103,7 +105,19 @@ def _picks(found: Conclusion, analysis: Analysis) -> str:
                 f" Here {name} takes its first branch at a value of 1 or more, and its second at 0 or less; on the "
                 "ramp between, the result is a blend of both, and nothing is guaranteed."
             )
+        elif node in analysis.findings.hypotheses:
+            sentences.append(
+                f" This rests on the user's hypothesis, which nothing checks: {hypothesis(analysis, node)}."
+            )
     return "".join(sentences)
+
+
+def hypothesis(analysis: Analysis, loop: g.Node) -> str:
+    assert isinstance(loop, g.Loop) and loop.contraction is not None
+    return (
+        f"a step of {analysis.setting.printer.name(loop)} stretches distances by at most {float(loop.contraction):g}, "
+        f"among states of norm up to {analysis.findings.hypotheses[loop]:g}"
+    )
 
 
 def budget(analysis: Analysis, bound: Bound) -> stored.Budget:

@@ -18,5 +18,7 @@ class Findings:
     step_errors: dict[Bound, str] = field(default_factory=dict)
     warnings: dict[str, tuple[str, str]] = field(default_factory=dict)  # why a round's bound grows, and what to try
     minimizers: list[g.Loop] = field(default_factory=list)
+    left: dict[str, Bound] = field(default_factory=dict)  # of the way to its aim, after a loop's exact steps
+    hypotheses: dict[g.Node, float] = field(default_factory=dict)  # the ball on which a stated contraction is used
     margins: dict[g.Node, Bound] = field(default_factory=dict)  # that each choice keeps
     gaps: dict[g.Node, tuple[Bound, str]] = field(default_factory=dict)

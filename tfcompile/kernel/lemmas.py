@@ -243,5 +243,80 @@ BLEND = Lemma(
     shows=x(K) <= BOUND,
     steps=K,
 )
+SUPREMUM = Lemma(
+    "supremum",
+    "A polynomial of degree k that is at most A on M Chebyshev nodes is at most this on their whole interval.",
+    (A, k, M),
+    A / (1 - 5 * k**2 / (4 * M**2)),
+    requires=(M > 0, 2 * k <= M),
+    # S is the supremum, and p the cosine of kπ/2M.
+    given=(S * p <= A, 4 * M**2 * (1 - p) <= 5 * k**2),
+    shows=S <= BOUND,
+)
+SPECTRAL = Lemma(
+    "spectral transfer",
+    "A function of Σ that is at most C on the spectrum stretches a vector by at most C.",
+    (C, A),
+    C * A,
+    # Along the eigenvectors, x adds up the image's squared coordinates and g the vector's; p is the function's value.
+    given=(
+        Eq(x(0), 0),
+        Eq(gap(0), 0),
+        Eq(x(STEP + 1) ** 2, x(STEP) ** 2 + (p * q) ** 2),
+        Eq(gap(STEP + 1), gap(STEP) + q**2),
+        Abs(p) <= C,
+        gap(width) <= A**2,
+    ),
+    shows=x(width) <= BOUND,
+    steps=width,
+)
+POWER = Lemma(
+    "power",
+    "L factors of ρ are at least this.",
+    (rho, L),
+    rho**L,
+    given=(Eq(x(0), 1), Eq(x(STEP + 1), rho * x(STEP))),
+    shows=x(L) >= BOUND,
+    steps=L,
+    lower=True,
+)
+INVERSE = Lemma(
+    "inverse",
+    "Solving with Σ + λ, for eigenvalues of at least α, stretches a vector by at most 1/(α + λ).",
+    (alpha, lam, A),
+    A / (alpha + lam),
+    requires=(alpha + lam > 0,),
+    given=(s >= alpha, Abs(p) * (s + lam) <= A),
+    shows=Abs(p) <= BOUND,
+)
+RIDGE = Lemma(
+    "ridge solution",
+    "The ridge fit to labels of root mean square A has at most this norm.",
+    (alpha, lam, A),
+    A / sqrt(Max(4 * lam, alpha + 2 * lam)),
+    requires=(lam >= 0, alpha + lam > 0),
+    # Along an eigenvector with the eigenvalue S², the fit is S/(S² + λ) times the labels' coordinate.
+    given=(alpha <= S**2, Abs(p) * (S**2 + lam) <= S * A),
+    shows=Abs(p) <= BOUND,
+)
+ROOT_MEAN_SQUARE = Lemma(
+    "root mean square",
+    "If |φ(s)| ≤ A and |s·φ(s)| ≤ B on the spectrum, the rows φ(Σ)·x have a root mean square norm of at most this.",
+    (width, A, B),
+    sqrt(width * A * B),
+    # The mean square is the sum of s·φ(s)² over the eigenvalues; p is φ(s), and q is s·φ(s).
+    given=(Eq(x(0), 0), Eq(x(STEP + 1) ** 2, x(STEP) ** 2 + p * q), Abs(p) <= A, Abs(q) <= B),
+    shows=x(width) <= BOUND,
+    steps=width,
+)
+SQUARING = Lemma(
+    "squaring",
+    "Squaring a matrix of norm A that errs by e, with a new error δ, gives one that errs by at most 2A·e + e² + δ.",
+    (A, e, delta),
+    (2 * A + e) * e + delta,
+    # (R + E)² − R² is R·E + E·R, which is a, plus E², which is b.
+    given=(norm(a) <= 2 * A * e, norm(b) <= e**2, norm(c) <= delta),
+    shows=norm(a + b + c) <= BOUND,
+)
 
 ALL = {lemma.name: lemma for lemma in list(globals().values()) if isinstance(lemma, Lemma)}

@@ -1,41 +1,49 @@
-"""The loop rules. Each round's body is executed once, on a ball of states, and induction does the rest.
+"""Checks that a loop of the circuit is the graph's, and hands it to the rule that the plan names."""
 
-Ranges and errors are one induction. While the computed state lies in the ball, one step errs by at most δ; the exact
-steps stretch distances by at most ρ there; so the computed state stays near the exact one, and hence in the ball.
-"""
+from collections.abc import Callable
 
-import contextlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-
-from tfcompile.errors import CertificationError, CheckError
+from tfcompile.errors import CheckError
 from tfcompile.format import limits
 from tfcompile.ir import graph as g
-from tfcompile.ir.choices import Branch, Test
-from tfcompile.ir.circuit import Invariant, Item, Repeat, Round, Write, descend
+from tfcompile.ir.circuit import Repeat
 from tfcompile.ir.linear import single
-from tfcompile.kernel import lemmas, objective
-from tfcompile.kernel.arithmetic import Overflow, above, below
-from tfcompile.kernel.derivation import Bound, Derivation, best
-from tfcompile.kernel.descent import Curvature, Descent, curvature, is_global, match
-from tfcompile.kernel.machine import Cell, Machine, Spread
-from tfcompile.kernel.ranges import Range, Ranges, ball
-from tfcompile.kernel.sensitivity import Sensitivity
+from tfcompile.kernel.machine import Cell, Machine
+from tfcompile.kernel.rules import Carried, Rule, Run, branch_of
+from tfcompile.kernel.spectral import spectral
+from tfcompile.kernel.squaring import squaring
+from tfcompile.kernel.tied import Tied
 
-Run = Callable[[Machine, tuple[Item, ...]], None]
-
-
-@dataclass(frozen=True)
-class _Carried:
-    """One state between steps: the exact value's range, and the computed one's error and spread at any token."""
-
-    range: Range
-    error: Bound
-    spread: Spread
+# These see all rounds at once, and only they can show that a loop comes near another's fixed point.
+_WHOLE: dict[str, Callable[[list[Rule], list[Carried]], list[Carried]]] = {"spectral": spectral, "squaring": squaring}
 
 
 def run_loop(machine: Machine, repeat: Repeat, run: Run) -> None:
-    loop, name = repeat.loop, machine.setting.printer.name(repeat.loop)
+    loop, name, branch = repeat.loop, machine.setting.printer.name(repeat.loop), branch_of(machine, repeat)
+    _check_shape(machine, repeat, name)
+    cells = [machine.cell(register) for register in repeat.carried]
+    if any(machine.cell(r).branch is not branch and machine.cell(r) != machine.empty(r) for r in repeat.carried):
+        raise CheckError(f"{name} starts from a value of another branch")
+    states = [Carried(machine.ranges.of(cell.form), cell.error, cell.spread) for cell in cells]
+    rules = [Rule(machine, repeat, index, run) for index in range(len(repeat.rounds))]
+    with machine.ranges.blame(loop):
+        if (whole := _WHOLE.get(rules[0].invariant.argument)) is not None:
+            states = whole(rules, states)
+        elif loop.aim is not None or any(rule.invariant.argument in _WHOLE for rule in rules):
+            raise CheckError(f"the plan names a rule that does not apply to {name}")
+        else:
+            for rule in rules:
+                unrolled = rule.invariant.argument == "unrolled"
+                states = _unrolled(rule, states) if unrolled else Tied(machine, repeat, rule.index, run).after(states)
+    for index, (register, state) in enumerate(zip(repeat.carried, states, strict=True)):
+        result = g.Result(loop, index)
+        if result in machine.ranges.known:
+            raise CheckError(f"{name} is run twice")
+        machine.ranges.known[result] = state.range
+        machine.cells[register] = Cell(single(result), state.error, state.spread, branch)
+
+
+def _check_shape(machine: Machine, repeat: Repeat, name: str) -> None:
+    loop = repeat.loop
     kinds = [(state.width, state.per_row) for state in loop.states]
     if [(r.width, r.per_row) for r in dict.fromkeys(repeat.carried)] != kinds or len(repeat.carried) != len(kinds):
         raise CheckError(f"{name} does not have one register for each state")
@@ -46,284 +54,21 @@ def run_loop(machine: Machine, repeat: Repeat, run: Run) -> None:
         raise CheckError(f"{name} takes another number of steps than the graph says")
     if tuple(machine.cell(register).form for register in repeat.carried) != loop.starts:
         raise CheckError(f"{name} does not start where the graph says")
-    cells, branch = [machine.cell(register) for register in repeat.carried], _branch(machine, repeat)
-    if any(machine.cell(r).branch is not branch and machine.cell(r) != machine.empty(r) for r in repeat.carried):
-        raise CheckError(f"{name} starts from a value of another branch")
-    states = [_Carried(machine.ranges.of(cell.form), cell.error, cell.spread) for cell in cells]
-    with machine.ranges.blame(loop):
-        for phase, part in zip(loop.phases, repeat.rounds, strict=True):
-            if (invariant := machine.plan.invariants.get(part.site)) is None:
-                raise CheckError(f"the plan has no invariant for {name}")
-            rule = _Unrolled if invariant.argument == "unrolled" else _Tied
-            states = rule(machine, repeat, phase, part, invariant, run).after(states)
-    for index, (register, state) in enumerate(zip(repeat.carried, states, strict=True)):
-        result = g.Result(loop, index)
-        if result in machine.ranges.known:
-            raise CheckError(f"{name} is run twice")
-        machine.ranges.known[result] = state.range
-        machine.cells[register] = Cell(single(result), state.error, state.spread, branch)
 
 
-def _branch(machine: Machine, repeat: Repeat) -> Branch | None:
-    """The branch that a loop runs in. Where that is not taken, a step leaves a state of 0 at 0."""
-    writes = (item for item in descend((repeat,)) if isinstance(item, Write))
-    return next((machine.cell(write.unit).branch for write in writes if write.unit), None)
-
-
-@dataclass(frozen=True)
-class _Rule:
-    machine: Machine
-    repeat: Repeat
-    phase: g.Phase
-    part: Round
-    invariant: Invariant
-    run: Run
-
-    @property
-    def loop(self) -> g.Loop:
-        return self.repeat.loop
-
-    @property
-    def name(self) -> str:
-        return self.machine.setting.printer.name(self.loop)
-
-    @property
-    def derivation(self) -> Derivation:
-        return self.machine.derivation
-
-    def one_step(self, body: Ranges, errors: list[tuple[Bound, Spread]]) -> list[_Carried]:
-        machine, carried = self.machine, self.repeat.carried
-        machine.findings.passes += 1
-        if machine.findings.passes > limits.PHASES + 4 * limits.UNROLLED:
-            raise CertificationError("the loops take too many steps to bound one by one")
-        branch = _branch(machine, self.repeat)
-        for register, state, (error, spread) in zip(carried, self.loop.states, errors, strict=True):
-            machine.cells[register] = Cell(single(state), error, spread, branch)
-        temporaries = frozenset().union(*(item.writes for item in self.part.body)) - set(carried)
-        outer, level = machine.ranges, machine.level
-        dirty = any(machine.cell(register) != machine.empty(register) for register in temporaries)
-        machine.ranges, machine.level = body, self.loop.level
-        self.run(machine, self.part.body)
-        machine.ranges, machine.level = outer, level
-        if dirty or any(machine.cell(register) != machine.empty(register) for register in temporaries):
-            raise CheckError(f"a temporary of {self.name} is not 0 between steps")
-        cells = [machine.cell(register) for register in carried]
-        if tuple(cell.form for cell in cells) != self.phase.updates:
-            raise CheckError(f"a step of {self.name} computes something else than the graph's")
-        if any(cell.branch is not branch and cell != machine.empty(r) for r, cell in zip(carried, cells, strict=True)):
-            raise CheckError(f"a step of {self.name} leaves its branch")
-        return [_Carried(body.of(cell.form), cell.error, cell.spread) for cell in cells]
-
-
-class _Unrolled(_Rule):
+def _unrolled(rule: Rule, states: list[Carried]) -> list[Carried]:
     """No rule at all: every step is bounded in turn."""
-
-    def after(self, states: list[_Carried]) -> list[_Carried]:
-        if self.phase.count is None or self.phase.count > limits.UNROLLED:
-            raise CheckError(f"{self.name} is too long to bound step by step")
-        progress = self.machine.findings.progress[self.part.site] = []
-        for _ in range(self.phase.count):
-            body = self.machine.ranges.inside(self.loop, [state.range for state in states])
-            states = self.one_step(body, [(state.error, state.spread) for state in states])
-            progress.append(max((state.error for state in states), key=float))
-        return states
-
-
-class _Tied(_Rule):
-    def after(self, states: list[_Carried]) -> list[_Carried]:
-        machine, derivation, name, site = self.machine, self.derivation, self.name, self.part.site
-        radius = derivation.define("R", self.invariant.radius, f"the radius of a ball that holds the state of {name}")
-        steps = derivation.define(
-            "L", machine.setting.counts.get(site, self.part.count), f"the number of steps in {site}"
-        )
-        machine.findings.counts[site] = steps
-        machine.findings.largest = max(machine.findings.largest, float(radius))
-        minimizer = self._assumed_minimizer()
-        body = self._body(radius, minimizer if self.loop.endless and self.invariant.argument == "minimizer" else None)
-        descent = match(self.loop, self.phase)
-        if minimizer is not None and self.loop.endless and not (descent and is_global(descent, body)):
-            raise CheckError(f"{name} may have several fixed points, so none may be assumed to be its limit")
-        must_contract = self.loop.endless and self.invariant.argument != "objective"
-        bend = curvature(descent, body, must_contract) if descent else None
-        rho = machine.findings.factors[site] = self._factor(body, bend, must_contract)
-        if bend is not None:
-            machine.findings.curvatures[site] = float(bend.lam) + float(bend.low), float(bend.lam) + float(bend.high)
-        with self._explained(), self._showing(bend):
-            ends, spread = self._step_errors(body, states, steps)
-            delta = derivation.largest((end.error for end in ends), f"the error of one step of {name}")
-            machine.findings.step_errors[delta] = site
-            first = derivation.largest((state.error for state in states), f"the error at the start of {name}")
-            error, worst = _accumulate(derivation, rho, first, delta, steps, f"the errors of the steps of {name}")
-            start = derivation.largest((state.range.size for state in states), f"the norm of the start of {name}")
-            last, farthest = self._exact_range(rho, start, steps, minimizer, ends)
-        needed = derivation.total(farthest, worst, about=f"the norm of the computed state of {name}")
-        derivation.require(needed, radius, "radius", site, f"the state of {name} stays in its ball")
-        copies = machine.apart(error, name)
-        spread = copies if spread is None else Spread(derivation.zero, best(copies.fresh, spread.fresh))
-        if self.loop.endless:
-            distance = derivation.total(start, last, about=f"the distance from the start of {name} to its fixed point")
-            if self.invariant.argument == "objective":
-                self._claim_objective(descent, bend, body, distance, steps, error)
-                machine.findings.progress[site] = [machine.findings.gaps[self.loop][0]]
-                return [_Carried(ball(needed), spread.fresh, spread)]
-            left = derivation.apply(lemmas.APPROACH, rho, distance, steps, about=f"what exact steps of {name} leave")
-            error = derivation.total(left, error, about=f"the distance of {name} from its fixed point")
-        machine.findings.progress[site] = [error]
-        if not needed.value <= radius.value:  # the ball's image means nothing; the planner will try a larger one
-            return [_Carried(ball(last), error, spread)] * len(ends)
-        return [_Carried(ball(best(last, end.range.size), end.range.span), error, spread) for end in ends]
-
-    def _assumed_minimizer(self) -> Bound | None:
-        if self.invariant.argument == "start":
-            return None
-        machine, loop = self.machine, self.loop
-        if machine.setting.w_norm is None or loop.free or len(loop.phases) > 1 or match(loop, self.phase) is None:
-            raise CheckError(f"w_norm is not assumed of {self.name}")
-        if self.invariant.argument == "objective" and not loop.endless:
-            raise CheckError(f"{self.name} fixes its steps, so its claim is not on an objective")
-        machine.findings.minimizers.append(loop)
-        return machine.setting.w_norm
-
-    def _body(self, radius: Bound, minimizer: Bound | None) -> Ranges:
-        """Smooth curves are straightened outside the arguments that they get at the fixed point, which stays one."""
-        body = self.machine.ranges.inside(self.loop, [ball(radius)] * len(self.loop.states))
-        if minimizer is not None:
-            there = self.machine.ranges.inside(self.loop, [ball(minimizer)])
-            for node in g.varying(self.phase.updates, self.loop.level):
-                if isinstance(node, g.Map) and node.curve.smooth != 0:
-                    span = there.of(node.argument).span
-                    body.windows[node] = below(span.low), above(span.high)
-        return body
-
-    def _factor(self, body: Ranges, bend: Curvature | None, must_contract: bool) -> Bound:
-        derivation, about = self.derivation, f"how far a step of {self.name} stretches distances"
-        if bend is None:
-            rho = derivation.largest(map(Sensitivity(body).of, self.phase.updates), about)
-        else:
-            rho = derivation.apply(lemmas.STEP_FACTOR, bend.eta, bend.lam, bend.low, bend.high, about=about)
-        if not (rho.value < 1 if must_contract else rho.value <= 1):
-            warning = self.machine.findings.warnings[self.part.site] = _why_not(rho, bend)
-            if self.loop.endless or self.invariant.argument != "start":
-                raise (Overflow if bend and _only_slow(bend) else CertificationError)(*warning)
-        return rho
-
-    @contextlib.contextmanager
-    def _showing(self, bend: Curvature | None) -> Iterator[None]:
-        named = bend is not None and bend.eta.constant in self.derivation.meanings
-        self.machine.setting.step_size = bend.eta if bend and named else None
-        yield
-        self.machine.setting.step_size = None
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except Overflow as error:
-            cause, hint = self.machine.findings.warnings.get(self.part.site, (error.cause, error.hint))
-            raise Overflow(cause, hint, error.source if cause == error.cause else None) from None
-
-    def _step_errors(self, body: Ranges, states: list[_Carried], steps: Bound) -> tuple[list[_Carried], Spread | None]:
-        """One step from an exact state; and the spread, if the step reads other tokens' copies of the state."""
-        machine, derivation, name = self.machine, self.derivation, self.name
-        if any(isinstance(item, Repeat) for item in self.part.body):
-            raise CheckError(f"{name} has a loop inside it, so it must be bounded step by step")
-        drift = derivation.define("drift", self.invariant.drift, f"the spread of the state of {name}, in units of u")
-        machine.drifting = frozenset(register for register in self.repeat.writes if not register.per_row)
-        machine.drift, machine.drift_matters = derivation.constant(drift.constant * machine.setting.u.constant), False
-        ends = self.one_step(body, [(derivation.zero, Spread(derivation.unit, derivation.zero))] * len(states))
-        machine.drifting = frozenset()
-        if not machine.drift_matters:
-            return ends, None
-        shared = [index for index, state in enumerate(self.loop.states) if not state.per_row]
-        about = f"the spread of the state of {name}"
-        gain = derivation.largest((ends[index].spread.gain for index in shared), f"how a step stretches {about}")
-        fresh = derivation.largest((ends[index].spread.fresh for index in shared), f"what a step adds to {about}")
-        first = derivation.largest((states[index].spread.fresh for index in shared), f"{about} at the start")
-        last, worst = _accumulate(derivation, gain, first, fresh, steps, about)
-        derivation.require(
-            worst, machine.drift, "drift", self.part.site, f"the copies of the state of {name} stay close"
-        )
-        return ends, Spread(derivation.zero, last)
-
-    def _exact_range(
-        self, rho: Bound, start: Bound, steps: Bound, minimizer: Bound | None, ends: list[_Carried]
-    ) -> tuple[Bound, Bound]:
-        """Bounds the norm of the exact result, and of every exact iterate."""
-        derivation, about = self.derivation, f"the norm of the exact state of {self.name}"
-        if minimizer is not None:  # no step moves away from the minimizer
-            farthest = derivation.total(minimizer, minimizer, start, about=about)
-            return minimizer if self.loop.endless else farthest, farthest
-        origin = self.machine.ranges.inside(self.loop, [ball(derivation.zero)] * len(ends))
-        moved = derivation.largest(map(origin.size, self.phase.updates), f"how far a step of {self.name} moves 0")
-        if self.loop.endless:
-            last = derivation.apply(lemmas.FIXED_POINT, rho, moved, about=f"the norm of the fixed point of {self.name}")
-            return last, derivation.total(start, last, about=about)
-        if rho.value <= 1:
-            return _accumulate(derivation, rho, start, moved, steps, about)
-        bounds = [derivation.largest([start, *(end.range.size for end in ends)], about)]  # the ball's image
-        with contextlib.suppress(Overflow):
-            bounds.append(_accumulate(derivation, rho, start, moved, steps, about)[1])
-        return best(*bounds), best(*bounds)
-
-    def _claim_objective(
-        self, descent: Descent | None, bend: Curvature | None, body: Ranges, distance: Bound, steps: Bound, error: Bound
-    ) -> None:
-        """From here on the loop's result means the query token's own copy, of which nothing else may be assumed."""
-        assert descent is not None and bend is not None  # an assumed minimizer needs a descent step
-        graph = self.machine.setting.graph
-        later = [form for loop in graph.loops if loop is not self.loop for form in loop.operands]
-        later += [node.value for node in graph.nodes if isinstance(node, Test)]
-        if self.loop in g.walk(later + [assumed.place.form for assumed in graph.assumed]):
-            raise CertificationError(
-                "nothing bounds the distance to this loop's minimizer, and another loop, a test or an assumption "
-                "reads its result",
-                "add an l2 penalty, or give a number of steps",
-            )
-        self.machine.findings.gaps[self.loop] = objective.gap(descent, bend, body, distance, steps, error)
-
-
-def _accumulate(
-    derivation: Derivation, rho: Bound, start: Bound, delta: Bound, steps: Bound, about: str
-) -> tuple[Bound, Bound]:
-    """Bounds a quantity with x′ ≤ ρ·x + δ after the last step, and after any."""
-    if not rho.value < 1:
-        last = derivation.apply(
-            lemmas.CONVEX if rho.value <= 1 else lemmas.LIPSCHITZ, rho, start, delta, steps, about=about
-        )
-        return last, last
-    last = derivation.apply(lemmas.CONTRACTION, rho, start, delta, steps, about=about)
-    added = derivation.apply(lemmas.CONTRACTION, rho, derivation.zero, delta, steps, about=about)
-    return last, derivation.total(start, added, about=about)
-
-
-def _only_slow(bend: Curvature) -> bool:
-    """Whether the step does contract, by less than a float can tell from 1."""
-    return float(bend.lam) + float(bend.low) > 0 and float(bend.eta) * (float(bend.lam) + float(bend.high)) < 2 - 2**-49
-
-
-def _why_not(rho: Bound, bend: Curvature | None) -> tuple[str, str]:
-    if bend is None:
-        return (
-            f"the step has no form that a loop rule knows, and may stretch distances by {float(rho):.4g}",
-            "give a small number of steps, or write it as P(a·w + Σ c·mean(g(⟨z, w⟩)·z)) with numbers a and c",
-        )
-    eta, least, most = float(bend.eta), float(bend.lam) + float(bend.low), float(bend.lam) + float(bend.high)
-    if _only_slow(bend):
-        return (
-            f"the objective's curvature ranges from {least:.4g} to {most:.4g}, so no number of steps is enough",
-            "narrow the assumptions or rescale the data, or raise the penalty",
-        )
-    if eta * most >= 2 - 2**-49:
-        relation = "exceeds" if eta * most > 2 else "reaches"
-        return (
-            f"the step size {eta:.6g} {relation} 2/beta = {2 / most:.4g}, where beta = {most:.4g} bounds the "
-            "objective's curvature, so descent may diverge",
-            "lower eta, or leave it out",
-        )
-    if least < 0:
-        return f"the objective may not be convex: its curvature may be as low as {least:.4g}", "add an l2 penalty"
-    return (
-        f"the objective is not strongly convex (its curvature lies between {least:.4g} and {most:.4g}), so it may have "
-        "no minimizer, or many",
-        "add a penalty (lam > 0), or give a number of steps",
-    )
+    machine, loop, count = rule.machine, rule.loop, rule.phase.count
+    if count is None or count > limits.UNROLLED:
+        raise CheckError(f"{rule.name} is too long to bound step by step")
+    progress = machine.findings.progress[rule.part.site] = []
+    attended = {node.rows for node in g.varying(rule.phase.updates, loop.level) if isinstance(node, g.Attend)}
+    scope, forms = machine.ranges, loop.starts if rule.index == 0 else None
+    for _ in range(count):
+        ranges = [state.range for state in states]
+        if forms is not None:
+            ranges = [scope.over(form, known, attended) for form, known in zip(forms, ranges, strict=True)]
+        scope, forms = machine.ranges.inside(loop, ranges), rule.phase.updates
+        states = rule.one_step(scope, [(state.error, state.spread) for state in states])
+        progress.append(max((state.error for state in states), key=float))
+    return states

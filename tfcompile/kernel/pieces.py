@@ -106,9 +106,14 @@ def _product_error(machine: Machine, sizes: tuple[Bound, Bound], errors: tuple[B
     return machine.derivation.apply(lemmas.PRODUCT_ERROR, *sizes, *errors, about=about)
 
 
-def _pair(machine: Machine, left: Read, right: Read, inner: bool, anywhere: tuple[bool, bool]) -> tuple[g.Node, Bound]:
+def _pair(
+    machine: Machine, left: Read, right: Read, inner: bool, anywhere: tuple[bool, bool], rows: g.Rows | None = None
+) -> tuple[g.Node, Bound]:
+    """With `rows`, the left side is read at each of them, and the right side at the attending token."""
     forms = machine.form(left), machine.form(right)
-    node = (g.Inner if inner else g.Product)(*forms)
+    node: g.Node = (g.Inner if inner else g.Product)(*forms)
+    if rows is not None and right.per_row:
+        node = g.Pairing(rows, forms[1], forms[0])
     sizes = machine.ranges.size(forms[0]), machine.ranges.size(forms[1])
     errors = machine.error(left, anywhere[0]), machine.error(right, anywhere[1])
     return node, _product_error(machine, sizes, errors, node)
@@ -196,8 +201,9 @@ def _score(machine: Machine, weight: Weight, rows: g.Rows, anywhere: bool, name:
     form, errors, spreads = machine.form(weight.offset), [(unit, machine.error(weight.offset, True))], []
     peaks, bulks = ([(unit, machine.bulk(weight.offset, True, over))] for over in (None, rows))
     for c, row, shared in weight.products:
-        _shared(shared)
-        node, error = _pair(machine, row, shared, True, (True, anywhere))
+        if not anywhere:
+            _shared(shared)
+        node, error = _pair(machine, row, shared, True, (True, anywhere), rows)
         form, gain, about = form + single(node).times(c), setting.gain(c), f"the terms of {setting.printer.name(node)}"
         errors.append((gain, error))
         spreads.append((derivation.times(gain, machine.bulk(row, True), about), machine.spread(shared)))
@@ -234,7 +240,8 @@ def _(piece: Average, machine: Machine, anywhere: bool) -> Effect:
         found = _through(machine, part.curve, _score(machine, part, piece.rows, anywhere, name), part.site)
         weight = weight + found.form.times(part.scale)
         parts.append((setting.gain(part.scale), found))
-    node = g.Mean(piece.rows, weight, value)
+    attends = any(query.per_row for part in piece.weights for _, _, query in part.products)
+    node = g.Attend(piece.rows, weight, value) if attends else g.Mean(piece.rows, weight, value)
     name, values = setting.printer.name(node), machine.bulk(piece.value, True, piece.rows)
     weight_error = derivation.weighted(((c, part.error) for c, part in parts), f"the error of the weights in {name}")
     weights = derivation.weighted(((c, part.bulk) for c, part in parts), f"the terms of the weights in {name}")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import singledispatchmethod
 
 import sympy
@@ -35,6 +35,7 @@ class Range:
 
     size: Bound
     span: Interval
+    over: Mapping[g.Rows, tuple[Bound, Bound]] = field(default_factory=dict)  # its root mean square, and its reach
 
 
 def ball(radius: Bound, span: Interval | None = None) -> Range:
@@ -75,6 +76,8 @@ class Ranges:
                 size = self.derivation.weighted(parts, about)
             elif arb(form.width).sqrt() * span.magnitude < 0.99 * float(size):
                 size = self._by_coordinates(form.width, span, self.setting.printer.form(form))
+            if (found := self._shrunk(form)) is not None:
+                size = best(size, self.derivation.apply(lemmas.SPECTRAL, found[0], self.size(found[1]), about=about))
             self._forms[form] = ball(size, span)
         return self._forms[form]
 
@@ -91,13 +94,38 @@ class Ranges:
             bounds = [self.size(form), self.derivation.weighted(terms, about)]
             if (along := self._assumed_reach(form, rows)) is not None:
                 bounds.append(self.setting.coordinates(form.width, along, about))
+            if (found := self._shrunk(form)) is not None:
+                bounds.append(self.derivation.apply(lemmas.SPECTRAL, found[0], self.rms(found[1], rows), about=about))
             self._rms[form, rows] = best(*bounds)
         return self._rms[form, rows]
 
     def reach(self, form: g.Form, rows: g.Rows) -> Bound:
         """Bounds the root mean square, over the rows, of the inner product with any unit vector."""
-        assumed = self._assumed_reach(form, rows)
-        return self.rms(form, rows) if assumed is None else best(assumed, self.rms(form, rows))
+        bounds = [*filter(None, [self._assumed_reach(form, rows)]), self.rms(form, rows)]
+        about = f"the root mean square of {self.setting.printer.form(form)} along one direction"
+        if len(form.terms) == 1 and (known := self._atom(form.atoms[0]).over.get(rows)) is not None:
+            bounds.append(self.derivation.times(self.setting.gain(form.terms[0][1]), known[1], about))
+        if (found := self._shrunk(form)) is not None:
+            bounds.append(self.derivation.apply(lemmas.SPECTRAL, found[0], self.reach(found[1], rows), about=about))
+        return best(*bounds)
+
+    def over(self, form: g.Form, known: Range, rows: Iterable[g.Rows]) -> Range:
+        """A form's range, with what is known of it over each set of rows."""
+        ordered = sorted(rows, key=lambda part: part.digest) if form.per_row else []
+        return replace(known, over={part: (self.rms(form, part), self.reach(form, part)) for part in ordered})
+
+    def _shrunk(self, form: g.Form) -> tuple[Bound, g.Form] | None:
+        """For a·q − c·mean(z zᵀ)·q with c > 0: the norm of that symmetric matrix, and q."""
+        for atom, c in form:
+            if isinstance(atom, g.Attend) and (score := atom.score) is not None and not isinstance(c, Matrix):
+                keep, scale = (form - g.form(atom).times(c)).ratio(score.query), score.key.ratio(atom.value)
+                if keep is not None and scale is not None and (size := -c * scale).is_positive:
+                    about = f"how far {self.setting.printer.form(form)} stretches its query"
+                    reach, derivation = self.reach(atom.value, atom.rows), self.derivation
+                    ends = derivation.zero, derivation.apply(lemmas.PRODUCT, reach, reach, about=about)
+                    eta, lam = derivation.constant(size), derivation.constant((1 - keep) / size)
+                    return derivation.apply(lemmas.STEP_FACTOR, eta, lam, *ends, about=about), score.query
+        return None
 
     def spectrum(self, form: g.Form, rows: g.Rows) -> tuple[Bound, Bound]:
         """Bounds the eigenvalues of mean(form · formᵀ)."""
@@ -106,7 +134,7 @@ class Ranges:
         rms, about = self.rms(form, rows), f"the greatest eigenvalue for {self.setting.printer.form(form)}"
         return self.derivation.zero, self.derivation.apply(lemmas.PRODUCT, rms, rms, about=about)
 
-    def factor_sizes(self, node: g.Mean) -> tuple[Bound, Bound]:
+    def factor_sizes(self, node: g.Mean | g.Attend) -> tuple[Bound, Bound]:
         """What a mean multiplies a change of its value by, and a change of its weight."""
         along = self.reach if node.weight.width == 1 else self.rms
         return self.rms(node.weight, node.rows), along(node.value, node.rows)
@@ -158,6 +186,15 @@ class Ranges:
 
     def _atom_rms(self, node: g.Node, rows: g.Rows, about: str) -> Bound:
         size = self._atom(node).size
+        if (known := self._atom(node).over.get(rows)) is not None:
+            return known[0]
+        if isinstance(node, g.Pairing):  # over the rows' keys, for any one query
+            along = self.reach(node.key, rows)
+            return best(size, self.derivation.apply(lemmas.PRODUCT, along, self.size(node.query), about=about))
+        if isinstance(node, g.Attend) and (score := node.score) is not None:
+            sides = self.reach(score.key, node.rows), self.reach(node.value, node.rows)
+            matrix = self.derivation.apply(lemmas.MEAN, *sides, about=about)
+            return best(size, self.derivation.times(matrix, self.rms(score.query, rows), about))
         if isinstance(node, Given):
             return best(size, self.rms(node.value, rows))
         if isinstance(node, g.Inner) and not node.right.per_row:
@@ -199,7 +236,7 @@ class Ranges:
             with self.blame(node):
                 self.known[node] = self._derive(node, f"the norm of {self.setting.printer.name(node)}")
         found = self.known[node]
-        return Range(found.size, self._narrowed(single(node), found.span))
+        return replace(found, span=self._narrowed(single(node), found.span)) if self.setting.graph.assumed else found
 
     def _narrowed(self, form: g.Form, span: Interval) -> Interval:
         """By what the program assumes of the form, or of a multiple of it plus a constant."""
@@ -269,7 +306,14 @@ class Ranges:
         return ball(self.derivation.apply(lemmas.PRODUCT, left.size, right.size, about=about), span)
 
     @_derive.register
-    def _(self, node: g.Mean, about: str) -> Range:
+    def _(self, node: g.Pairing, about: str) -> Range:
+        query, key = self.of(node.query), self.of(node.key)
+        size = self.derivation.apply(lemmas.PRODUCT, query.size, key.size, about=about)
+        return ball(size, query.span * key.span * hull(node.key.width))
+
+    @_derive.register(g.Mean)
+    @_derive.register(g.Attend)
+    def _(self, node: g.Mean | g.Attend, about: str) -> Range:
         size = self.derivation.apply(lemmas.MEAN, *self.factor_sizes(node), about=about)
         return ball(size, self._product_span(node.weight, node.value))
 

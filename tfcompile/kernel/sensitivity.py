@@ -40,10 +40,13 @@ class Sensitivity:
 
     @_terms.register(g.Product)
     @_terms.register(g.Inner)
-    def _(self, node: g.Product | g.Inner) -> list[tuple[Bound, Bound]]:
-        return [(self.ranges.size(node.left), self.of(node.right)), (self.ranges.size(node.right), self.of(node.left))]
+    @_terms.register(g.Pairing)
+    def _(self, node: g.Product | g.Inner | g.Pairing) -> list[tuple[Bound, Bound]]:
+        left, right = node.operands
+        return [(self.ranges.size(left), self.of(right)), (self.ranges.size(right), self.of(left))]
 
-    @_terms.register
-    def _(self, node: g.Mean) -> list[tuple[Bound, Bound]]:
+    @_terms.register(g.Mean)
+    @_terms.register(g.Attend)
+    def _(self, node: g.Mean | g.Attend) -> list[tuple[Bound, Bound]]:
         weights, values = self.ranges.factor_sizes(node)
         return [(weights, self.of(node.value)), (values, self.of(node.weight))]

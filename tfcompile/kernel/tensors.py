@@ -17,29 +17,29 @@ from tfcompile.format.weights import Array, Weights
 from tfcompile.ir.circuit import Circuit, Write
 from tfcompile.kernel.setting import ROUNDOFF
 from tfcompile.kernel.timeline import timeline
-from tfcompile.kernel.wiring import Stored, Vector, Wiring, stored
+from tfcompile.kernel.wiring import Stored, Wiring
 
 
 def check_tensors(weights: Weights, circuit: Circuit, inputs: int, n: int) -> None:
     if weights.width != circuit.width:
         raise CheckError(f"embed has {weights.width} channels, and the circuit {circuit.width}")
-    wiring, dtype = Wiring(circuit, n), weights.embed.dtype.name
+    wiring = Wiring(circuit, n, weights.embed.dtype.name)
     roles, constants = wiring.roles()
-    _same_rows("embed", weights.embed.T, [((channel, Fraction(1)),) for channel in range(inputs)], dtype)
+    _same_rows("embed", weights.embed.T, [((channel, 1.0),) for channel in range(inputs)])
     if not np.array_equal(weights.roles, roles):
         raise CheckError(
             f"roles: token {_first_difference(weights.roles, roles)} has another role than the circuit says"
         )
-    _same_rows("role_embed", weights.role_embed, constants, dtype)
-    _same_rows("readout", weights.readout, wiring.readout(), dtype)
+    _same_rows("role_embed", weights.role_embed, constants)
+    _same_rows("readout", weights.readout, wiring.readout())
     if len(weights.schedule) != circuit.layers:
         raise CheckError(f"schedule has {len(weights.schedule):,} layers, and the circuit {circuit.layers:,}")
     ids, sets = timeline(circuit)
     for layer in np.sort(np.unique(weights.schedule * len(sets) + ids, return_index=True)[1]).tolist():
         block = int(weights.schedule[layer])
         place = f"blocks.{block}", f"which the schedule runs as layer {layer}"
-        _same_heads(weights.blocks[block], wiring, sets[ids[layer]], dtype, place)
-        _same_neurons(weights.blocks[block], wiring, sets[ids[layer]], dtype, place)
+        _same_heads(weights.blocks[block], wiring, sets[ids[layer]], place)
+        _same_neurons(weights.blocks[block], wiring, sets[ids[layer]], place)
 
 
 def _first_difference(a: Array, b: Array) -> int:
@@ -54,12 +54,12 @@ def _sparse(matrix: Array) -> list[Stored]:
     return list(map(tuple, rows))
 
 
-def _same_rows(name: str, tensor: Array, rows: Sequence[Vector], dtype: str) -> None:
+def _same_rows(name: str, tensor: Array, rows: Sequence[Stored]) -> None:
     if len(tensor) != len(rows):
         raise CheckError(f"{name} has {len(tensor)} vectors, and the circuit {len(rows)}")
     for index, (found, wanted) in enumerate(zip(_sparse(tensor), rows, strict=True)):
-        if found != stored(wanted, dtype):
-            raise CheckError(f"{name}, vector {index}: {_mismatch(found, stored(wanted, dtype))}")
+        if found != wanted:
+            raise CheckError(f"{name}, vector {index}: {_mismatch(found, wanted)}")
 
 
 def _mismatch(found: Stored, wanted: Stored) -> str:
@@ -85,17 +85,13 @@ def _balanced(pairs: Iterable[tuple[Stored, Stored]]) -> tuple[Any, ...]:
     return tuple(sorted(spelled))
 
 
-def _same_heads(
-    block: Mapping[str, Array], wiring: Wiring, writes: Sequence[Write], dtype: str, place: tuple[str, str]
-) -> None:
-    found, wanted = [], []
+def _same_heads(block: Mapping[str, Array], wiring: Wiring, writes: Sequence[Write], place: tuple[str, str]) -> None:
+    found = []
     for index in range(len(block.get("q", ()))):
         q, k, v, o = (_sparse(block[part][index].T if part == "o" else block[part][index]) for part in "qkvo")
         found.append((_balanced(zip(q, k, strict=True)), _balanced(zip(v, o, strict=True))))
     heads = wiring.heads(writes)
-    for head in heads:
-        halves = ([(stored(a, dtype), stored(b, dtype)) for a, b in pairs] for pairs in (head.scores, head.values))
-        wanted.append(tuple(map(_balanced, halves)))
+    wanted = [(_balanced(head.scores), _balanced(head.values)) for head in heads]
     extra, missing = _unmatched(found, wanted)
     if extra is not None:
         if missing is None:
@@ -106,11 +102,9 @@ def _same_heads(
         raise CheckError(f"{place[0]}, {place[1]}: a head for {heads[missing].label} is missing")
 
 
-def _same_neurons(
-    block: Mapping[str, Array], wiring: Wiring, writes: Sequence[Write], dtype: str, place: tuple[str, str]
-) -> None:
+def _same_neurons(block: Mapping[str, Array], wiring: Wiring, writes: Sequence[Write], place: tuple[str, str]) -> None:
     found = list(zip(_sparse(block["w1"]), _sparse(block["w2"].T), strict=True)) if "w1" in block else []
-    wanted = [(stored(row, dtype), stored(column, dtype)) for row, column in wiring.neurons(writes)]
+    wanted = wiring.neurons(writes)
     extra, missing = _unmatched(found, wanted)
     if extra is not None:
         detail = "is no part of the circuit"

@@ -27,7 +27,7 @@ def select(candidates: Iterable[Any], by: Iterable[Any], margin: float = 0.01, n
     def blend(values: list[Value]) -> Value:
         if any(g.free(value.form) for value in values):
             return lift(sum(weight * value for weight, value in zip(weights, values, strict=True)))
-        return operation(Blend(choice, tuple(value.form for value in values)), values[0].scalar, *values)
+        return operation(Blend(weights.form, tuple(value.form for value in values)), values[0].scalar, *values)
 
     return _each(candidates, lambda columns: list(map(blend, columns)))
 
@@ -38,6 +38,10 @@ def when(test: Any, then: Any, otherwise: Any, name: str | None = None) -> Any:
     The branches are values or dicts of outputs. The test becomes the output `name`, by default "test".
     """
     value = _settled(lift(int(test) if isinstance(test, bool) else test), "a test")
+    if (known := value.constants()) is not None and not known[0].free_symbols:
+        if 0 < known[0] < 1:
+            fail(f"the test is the constant {float(known[0]):g}, which picks neither branch")
+        return _each([then, otherwise], lambda columns: [column[int(bool(known[0] <= 0))] for column in columns])
     node = Test(value.form)
     current().record(node)
     _title(node, name)
@@ -62,7 +66,7 @@ def _inside(branch: Branch, forms: list[g.Form], common: set[g.Node]) -> list[g.
         node
         for node in g.walk(forms)
         if isinstance(node, g.Features | g.Label)
-        or (node in common and isinstance(node, g.Result | Blend | When) and not (node.guards or node.free))
+        or (node in common and isinstance(node, g.Result | Choice | Blend | When) and not (node.guards or node.free))
     ]
     forms, changed = rebuilt(forms, {node: Given(g.form(node), branch) for node in entries})
     current().inherit(changed)
@@ -70,7 +74,11 @@ def _inside(branch: Branch, forms: list[g.Form], common: set[g.Node]) -> list[g.
 
 
 def _listed(what: str, values: Any) -> list[Any]:
-    if isinstance(values, Mapping | str) or not hasattr(values, "__iter__"):
+    if (
+        isinstance(values, Mapping | str)
+        or (isinstance(values, Value) and values.scalar)
+        or not hasattr(values, "__iter__")
+    ):
         fail(f"{what} must be a list, not {values!r}")
     return list(values)
 
@@ -87,7 +95,8 @@ def _title(node: g.Node, name: str | None) -> None:
     if name is not None:
         if not isinstance(name, str) or name in ("", "bound", "prediction"):
             fail(f"an output cannot be named {name!r}")
-        current().titles[node] = name
+        if current().titles.setdefault(node, name) != name:
+            fail(f"this choice or test is already named {current().titles[node]!r}")
 
 
 def _each(options: list[Any], combine: Callable[[list[list[Value]]], list[Value]]) -> Any:

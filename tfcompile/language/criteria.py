@@ -17,7 +17,9 @@ _HAT = Rational(1, 100)  # how far from 0 or 1 a label still counts in part
 def validate(loss: Any, prediction: Any, data: Data) -> Value:
     """The mean loss of a prediction over the rows of `data`; with several labels, added up over them."""
     _is_data("tfc.validate needs the loss, the prediction and then the data", data)
-    scores = lift(prediction.get("prediction") if isinstance(prediction, Mapping) else prediction)
+    if isinstance(prediction, Mapping) and "prediction" not in prediction:
+        fail(f"tfc.validate needs a prediction, and gets the outputs {', '.join(map(str, prediction))}")
+    scores = lift(prediction["prediction"] if isinstance(prediction, Mapping) else prediction)
     if scores.form.width != data.labels.form.width:
         fail(f"the prediction is {scores!r}, and the label {data.labels!r}")
     mean = data.mean(as_loss(loss).value(scores, data.y))

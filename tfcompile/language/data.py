@@ -13,6 +13,8 @@ import sympy
 from tfcompile.errors import Source
 from tfcompile.ir import graph as g
 from tfcompile.language.context import current, fail, here
+from tfcompile.language.expressions import apply
+from tfcompile.language.notes import assume
 from tfcompile.language.operations import at_least_zero, concat
 from tfcompile.language.values import Value, lift, operation
 
@@ -46,6 +48,30 @@ class Data:
         value = lift(value)
         return operation(g.Mean(self.rows, g.ONE, value.form), value.scalar, value) if value.form.per_row else value
 
+    def attend(
+        self, query: Any, key: Any, value: Any, f: Any = None, normalize: bool = False, scores: Any = (None, None)
+    ) -> Value:
+        """At each token, the mean over this view's rows of f(⟨its query, the row's key⟩) · the row's value.
+
+        `normalize` divides by the mean of the weights. `scores` is an interval that the inner products are assumed in.
+        """
+        query, key, value = map(lift, (query, key, value))
+        if query.form.width != key.form.width:
+            fail(f"a query and a key must have one width, and are {query!r} and {key!r}")
+        if normalize:
+            return self.attend(query, key, value, f, False, scores) / self.attend(query, key, 1, f, False, scores)
+        if not isinstance(scores, tuple | list) or len(scores) != 2:
+            fail(f"scores must be a pair (low, high), not {scores!r}")
+        if not query.form.per_row:
+            score = assume(key * query if key.scalar or query.scalar else key @ query, *scores)
+            return self.mean((score if f is None else apply(f, score)) * value)
+        seen = [replace(part, label_read=None) for part in (key, value)]  # rows have their labels
+        score = operation(g.Pairing(self.rows, query.form, key.form), True, query, seen[0])
+        if tuple(scores) != (None, None) and (g.free(score.form) or score.label_read):
+            fail("scores can be assumed only where the query reads no label, and neither side a loop's state")
+        weight = assume(score, *scores) if f is None else apply(f, assume(score, *scores))
+        return operation(g.Attend(self.rows, weight.form, value.form), value.scalar, weight, seen[1])
+
     def replace(self, x: Any = None, y: Any = None) -> Data:
         """The same rows with other features or labels."""
         view = Data(self.x if x is None else lift(x), self.labels if y is None else lift(y), self.rows)
@@ -57,7 +83,11 @@ class Data:
         """The first rows and the last. `held_out` counts the last, or is their share, which is rounded up."""
         size, rows = at_least_zero("held_out", held_out), self.rows.indices
         size = size.xreplace(current().sample)
-        count = int(size if isinstance(held_out, numbers.Integral) else sympy.ceiling(size * len(rows)))
+        count = int(
+            size
+            if size.is_Integer and (size > 1 or isinstance(held_out, numbers.Integral))
+            else sympy.ceiling(size * len(rows))
+        )
         if not 0 < count < len(rows):
             fail(
                 f"holding out {held_out} of {len(rows)} rows leaves none to {'fit' if count else 'validate'} on",

@@ -1,4 +1,4 @@
-"""`repeat` and `iterate`."""
+"""`repeat`, `iterate` and `stands_for`."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -11,31 +11,50 @@ from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.ir.linear import single
 from tfcompile.language.context import Body, current, fail
-from tfcompile.language.operations import zeros
+from tfcompile.language.operations import at_least_zero, zeros
 from tfcompile.language.values import Value, derived, lift
 
 
-def repeat(steps: int, body: Callable[..., Any], *state: Any) -> Any:
+def repeat(steps: int, body: Callable[..., Any], *state: Any, contraction: float | None = None) -> Any:
     """Runs `state = body(t, *state)` for t = 0, …, steps − 1, and returns the state: one value, or a tuple of several.
 
     The body must depend on its arguments alone. Steps that are equal share their layers' weights.
     """
     if steps is None:
         fail("tfc.repeat needs a number of steps", "use tfc.iterate for a fixed point")
-    return unpacked(loop(steps, body, state, None))
+    return unpacked(loop(steps, body, state, None, contraction))
 
 
-def iterate(step: Callable[..., Any], start: Any = None, *, steps: int | None = None) -> Any:
+def iterate(
+    step: Callable[..., Any], start: Any = None, *, steps: int | None = None, contraction: float | None = None
+) -> Any:
     """The fixed point of `step`, to be approached as closely as the tolerance needs; or exactly `steps` steps.
 
-    The state starts at zeros(d). A tuple for `start` gives several states.
+    The state starts at zeros(d). A tuple for `start` gives several states. `contraction` states that no step
+    stretches distances by more; where no rule shows that, the certificate lists it as the user's hypothesis.
     """
     if not callable(step):
         fail(f"tfc.iterate needs a function of the state, not {step!r}")
     if start is None:
         start = zeros(getattr(step, "width", None) or current().d)
     state = start if isinstance(start, tuple) else (start,)
-    return unpacked(loop(steps, lambda t, *values: step(*values), state, getattr(step, "rate", None)))
+    return unpacked(loop(steps, lambda t, *values: step(*values), state, getattr(step, "rate", None), contraction))
+
+
+def stands_for(result: Any, fixed_point: Any) -> Value:
+    """Computes `result`, a state of a linear method, and means `fixed_point`: the bound covers the distance between."""
+    own, target = (_bare_result(lift(value)) for value in (result, fixed_point))
+    if own is None or own.loop.endless or own.loop.aim or target is None or not target.loop.endless:
+        fail("tfc.stands_for needs a result of tfc.repeat, and then one of tfc.iterate without steps")
+    if (own.width, own.per_row) != (target.width, target.per_row):
+        fail(f"{result!r} cannot stand for {fixed_point!r}")
+    node = own.loop.changed(aim=g.Aim(own.index, target))
+    current().inherit({own.loop: node})
+    return derived(single(g.Result(node, own.index)), result.scalar, result, fixed_point)
+
+
+def _bare_result(value: Value) -> g.Result | None:
+    return next((atom for atom in value.form.atoms if isinstance(atom, g.Result) and value.form is single(atom)), None)
 
 
 def unpacked(values: Sequence[Value]) -> Any:
@@ -101,7 +120,9 @@ def _forms(values: Sequence[Value]) -> tuple[g.Form, ...]:
     return tuple(value.form for value in values)
 
 
-def loop(steps: Any, body: Callable[..., Any], state: Sequence[Any], rate: Expr | None) -> list[Value]:
+def loop(
+    steps: Any, body: Callable[..., Any], state: Sequence[Any], rate: Expr | None, contraction: Any = None
+) -> list[Value]:
     trace, starts = current(), [lift(value) for value in state]
     count = None if steps is None else trace.whole("the number of steps", steps, 0)
     if not starts:
@@ -121,7 +142,11 @@ def loop(steps: Any, body: Callable[..., Any], state: Sequence[Any], rate: Expr 
             ]
         if kinds == before:
             break
-    node = g.Loop(tuple(nodes), _forms(starts), tuple(g.Phase(n, _forms(updates)) for n, updates in phases), rate)
+    stated = None if contraction is None else at_least_zero("contraction", contraction)
+    if stated is not None and steps is None and (stated - 1).is_nonnegative:
+        fail(f"a contraction factor must be below 1 for a fixed point, not {contraction}")
+    rounds = tuple(g.Phase(n, _forms(updates)) for n, updates in phases)
+    node = g.Loop(tuple(nodes), _forms(starts), rounds, rate, stated, None)
     trace.record(node)
     if isinstance(steps, Expr) and steps.free_symbols:
         if len(phases) > 1:

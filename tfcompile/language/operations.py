@@ -3,6 +3,9 @@
 import math
 from typing import Any
 
+import numpy as np
+
+from tfcompile.format.weights import Array
 from tfcompile.ir.constants import exact
 from tfcompile.ir.curve import RELU
 from tfcompile.ir.linear import zero
@@ -64,3 +67,10 @@ def at_least_zero(name: str, value: Any, strictly: bool = False) -> Any:
     if number.is_negative or (strictly and number.is_zero):
         fail(f"{name} must be {'above' if strictly else 'at least'} 0, not {value}")
     return number
+
+
+def seeded(shape: int | tuple[int, ...], seed: int = 0, scale: float = 1.0) -> Array:
+    """A constant vector or matrix of normal draws, to six decimals. A seed gives the same draws in every release."""
+    sizes = [current().whole("a constant's size", size, 1) for size in (shape if isinstance(shape, tuple) else [shape])]
+    draws = np.random.RandomState(current().whole("a seed", seed, 0) % 2**32).standard_normal(sizes)
+    return np.round(draws * float(at_least_zero("scale", scale)), 6)

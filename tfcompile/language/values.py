@@ -129,7 +129,7 @@ class Value:
     def _branch(self, other: Any = None) -> NoReturn:
         fail(
             "a Python `if` or comparison cannot depend on a traced value, which is not known while compiling",
-            "use tfc.relu, tfc.maximum or tfc.clip",
+            "use tfc.relu, tfc.maximum or tfc.clip; to branch, tfc.when with a tfc.ramp",
         )
 
     __bool__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _branch

@@ -38,6 +38,11 @@ class Certificate:
         return max(self.evidence.margins.values(), default=None)
 
     @property
+    def hypotheses(self) -> tuple[str, ...]:
+        """What the program states about its loops, and nothing checks."""
+        return self.evidence.hypotheses
+
+    @property
     def budget(self) -> Budget:
         return self.stored.budget
 

@@ -47,18 +47,35 @@ def check(metadata: Metadata, batch: Batch, run: Callable[[], Mapping[str, Any]]
     `run` gives the model's outputs, for an assumption that speaks of what the model chose.
     """
     graph, (x, y, queries) = load_graph(metadata.graph), batch.numpy()
-    loops, interpreter = assumed_loops(metadata, graph), Interpreter(x, y, queries)
+    loops, shape = assumed_loops(metadata, graph), queries.shape[:2]
     if run is not None and queries.size and rest_on_choices(graph, loops):
-        interpreter.picks = {node: (picked[:, :1], np.inf) for node, picked in picks(graph, run(), len(x)).items()}
-    results, violations = {"x_norm": np.ones(queries.shape[:2], bool)}, []
+        interpreter = as_chosen(graph, run(), (x, y, queries), lambda choice: np.inf)
+    else:
+        interpreter = Interpreter(x, y, queries)
+    results, violations = {"x_norm": np.ones(shape, bool)}, []
     for premise in premises(graph, metadata.assumptions, loops, interpreter) if len(x) else ():
-        results[premise.name] = results.get(premise.name, True) & np.broadcast_to(premise.holds, queries.shape[:2])
+        if interpreter.batch > len(x):
+            premise = premise.by_query(shape)
+        results[premise.name] = results.get(premise.name, True) & np.broadcast_to(premise.holds, shape)
         violations += [] if premise.holds.all() else [premise.failure()]
-    shaped = {name: holds.reshape(*batch.shape, queries.shape[1]) for name, holds in results.items()}
+    shaped = {name: holds.reshape(*batch.shape, shape[1]) for name, holds in results.items()}
     return Check(shaped, tuple(dict.fromkeys(violations)))
 
 
-def picks(graph: Graph, outputs: Mapping[str, Any], batch: int) -> dict[Choice, Array]:
-    """The weights that a model gave each choice, (batch, m, candidates)."""
-    named = ((node, weights_output(graph, node)) for node in graph.nodes if isinstance(node, Choice))
-    return {c: outputs[name].detach().cpu().double().numpy().reshape(batch, -1, c.width) for c, name in named if name}
+def as_chosen(
+    graph: Graph,
+    outputs: Mapping[str, Any],
+    data: tuple[Array, ...],
+    margin: Callable[[Choice], float],
+    precise: bool = False,
+) -> Interpreter:
+    """Each query as a data set of its own, with the weights that the model gave each choice for that query."""
+    x, y, queries = data
+    named = [(node, name) for node in graph.nodes if isinstance(node, Choice) if (name := weights_output(graph, node))]
+    if not named:
+        return Interpreter(x, y, queries, precise=precise)
+    x, y = (np.repeat(part, queries.shape[1], axis=0) for part in (x, y))
+    interpreter = Interpreter(x, y, queries.reshape(len(x), 1, -1), precise=precise)
+    for choice, name in named:
+        interpreter.picks[choice] = outputs[name].detach().cpu().double().numpy().reshape(len(x), 1, -1), margin(choice)
+    return interpreter

@@ -1,6 +1,6 @@
 """The forward pass by its definition: every query is a sequence of its own, and every token attends to every token."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -33,27 +33,32 @@ def attend(h: Tensor, block: Mapping[str, Tensor]) -> Tensor:
     return total
 
 
-def layer(h: Tensor, block: Mapping[str, Tensor]) -> Tensor:
-    if "q" in block:
-        h = h + attend(h, block)
-    if "w1" in block:
-        rows = h.flatten(0, 1).split(max(1, ROOM // len(block["w1"])))
-        h = h + torch.cat([torch.relu(part @ block["w1"].T) @ block["w2"].T for part in rows]).view_as(h)
-    return h
+def mlp(h: Tensor, block: Mapping[str, Tensor]) -> Tensor:
+    rows = h.flatten(0, 1).split(max(1, ROOM // len(block["w1"])))
+    return torch.cat([torch.relu(part @ block["w1"].T) @ block["w2"].T for part in rows]).view_as(h)
+
+
+def stream(
+    tensors: Mapping[str, Tensor], blocks: Sequence[Mapping[str, Tensor]], x: Tensor, y: Tensor, query: Tensor
+) -> Iterator[Tensor]:
+    """The residual stream (batch, tokens, width) of one query a data set: at first, and after each half of a layer."""
+    yield (h := tokens(x, y, query) @ tensors["embed"].T + tensors["role_embed"][tensors["roles"]])
+    for block in map(blocks.__getitem__, tensors["schedule"].tolist()):
+        yield (h := h + attend(h, block) if "q" in block else h)
+        yield (h := h + mlp(h, block) if "w1" in block else h)
 
 
 def forward(
     tensors: Mapping[str, Tensor], blocks: Sequence[Mapping[str, Tensor]], x: Tensor, y: Tensor, queries: Tensor
 ) -> Tensor:
     """The readout, (batch, m, outputs)."""
-    length, schedule, results = len(tensors["roles"]), tensors["schedule"].tolist(), []
+    length, results = len(tensors["roles"]), []
     size = max(1, ROOM // (length * max(length, len(tensors["embed"]))))
     chunks = torch.arange(len(x) * queries.shape[1], device=x.device).split(size)
-    with progress("running", len(chunks) * len(schedule)) as advance:
+    with progress("running", len(chunks) * len(tensors["schedule"])) as advance:
         for chosen in chunks:
-            h = tokens(*sequences(x, y, queries, chosen)) @ tensors["embed"].T + tensors["role_embed"][tensors["roles"]]
-            for index in schedule:
-                h = layer(h, blocks[index])
-                advance(1)
-            results.append(h[:, -1] @ tensors["readout"].T)
+            for half, h in enumerate(stream(tensors, blocks, *sequences(x, y, queries, chosen))):
+                advance(half % 2)
+                last = h[:, -1]
+            results.append(last @ tensors["readout"].T)
     return torch.cat(results).view(*queries.shape[:2], -1)

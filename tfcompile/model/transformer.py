@@ -102,7 +102,7 @@ class Transformer(nn.Module):
                 values = dense.forward(self.state_dict(keep_vars=True), blocks, *inputs)
             else:
                 values = self._current().engine()(*inputs)
-        values = values.reshape(*batch.shape, *values.shape[1:])
+        values = values.reshape(*batch.shape, *values.shape[1:]) + 0.0  # no -0
         parts = zip(
             self.metadata.outputs, values.split([out.width for out in self.metadata.outputs], dim=-1), strict=True
         )

@@ -96,6 +96,7 @@ def _assumptions(audit: Audit) -> list[str]:
             f"For z = {printer.form(features)}, the eigenvalues of the mean of z zᵀ over {printer.rows(rows)} "
             f"lie from {low:.10g} to {high:.10g}{printer.where(g.guards(features))}."
         )
+    lines += [f"The user's hypothesis, which nothing checks: {text}." for text in audit.evidence.hypotheses]
     return lines + [
         f"{printer.name(loop)} has a fixed point of norm at most {assumed.w_norm:.10g}{printer.where(loop.guards)}."
         for loop in dict.fromkeys(setting.findings.minimizers)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from tfcompile.audit.verification import Audit
 from tfcompile.ir import graph as g
-from tfcompile.ir.choices import Choice
+from tfcompile.ir.choices import Blend, Choice
 from tfcompile.ir.linear import Matrix
+from tfcompile.kernel.affine import Source, solution
 from tfcompile.kernel.arithmetic import above, precise
-from tfcompile.kernel.descent import match
 from tfcompile.proofs import catalog, citations, supporting
 
 APART = "These are about rows drawn independently from one distribution. They are no part of the worst-case bound."
@@ -36,8 +36,9 @@ def statements(audit: Audit) -> list[Statement]:
         if reason := _obstacle(audit, choice):
             found.append(Statement(name, "none", f"There is none, because {reason}."))
             continue
-        parts = _lengths(audit, choice)
-        found += [_oracle(audit, name, choice, parts), *([_bayes(audit, choice)] if _among_ridges(choice) else [])]
+        found.append(_oracle(audit, name, choice, _lengths(audit, choice)))
+        if ridges := _ridges(audit.analysis.setting.graph, choice):
+            found.append(_bayes(audit, choice, ridges))
     return found
 
 
@@ -99,31 +100,43 @@ def _up(value: float) -> float:
     return float(f"{math.ceil(value * (1 + 1e-9) / unit) * unit:.3g}")
 
 
-def _ridges(choice: Choice) -> list[tuple[float, int]]:
-    """Each candidate's penalty and number of rows, as far as it is one fixed point of descent on the square loss."""
-    found = []
-    for loss in choice.losses:
-        loops = [node for node in g.walk([loss]) if isinstance(node, g.Loop)]
-        step = match(loops[0], loops[0].phases[0]) if len(loops) == 1 and loops[0].endless else None
-        if step is not None and not step.maps and len(step.pulls) == 1:
-            ((pull, mean),) = step.pulls
-            score = g.form(g.Inner(mean.value, g.form(step.loop.states[0])))
-            if isinstance(mean.value.atoms[0], g.Features) and mean.weight is score - g.form(g.Label(1)):
-                found.append((float((step.keep - 1) / pull), mean.rows.count))
-    return found
+def _ridges(graph: g.Graph, choice: Choice) -> list[tuple[float, int]]:
+    """Each candidate's penalty and rows, if the prediction is the ridge on x with the least held-out square loss."""
+    blend, (x, y) = graph.outputs[0].form, map(g.form, graph.inputs[:2])
+    node = blend.atoms[0] if blend.terms else None
+    if not isinstance(node, Blend) or blend is not g.form(node) or node.weights is not g.form(choice) or graph.k > 1:
+        return []
+    found, scales = [], set()
+    for loss, candidate in zip(choice.losses, node.candidates, strict=True):
+        mean, score = loss.atoms[0], _unclipped(candidate)
+        if not (isinstance(mean, g.Mean) and len(loss.terms) == 1 and mean.weight is mean.value and score):
+            return []
+        result, scale = score.right.atoms[0], mean.weight.ratio(candidate - y)
+        solved = solution(result) if isinstance(result, g.Result) and score.right is g.form(result) else None
+        if solved is None or scale is None or (score.left, solved.fit[0]) != (x, x):
+            return []
+        if solved.sources != {Source(y, True): 1} or solved.fit[1].count + mean.rows.count != graph.n:
+            return []
+        scales.add((loss.coefficient(mean) * scale**2, mean.rows))
+        found.append((float(solved.lam), solved.fit[1].count))
+    return found if len(scales) == 1 and scales.pop()[0] > 0 and len(found) > 1 else []
 
 
-def _among_ridges(choice: Choice) -> bool:
-    return len(_ridges(choice)) == len(choice.losses) > 1
+def _unclipped(candidate: g.Form) -> g.Inner | None:
+    node = candidate.atoms[0] if len(candidate.terms) == 1 and candidate.terms[0][1] == 1 else None
+    if isinstance(node, g.Map) and node.curve.smooth == 0 and node.curve.slopes(1) == node.curve.slopes(-1) == [1, 0]:
+        return _unclipped(node.argument)
+    return node if isinstance(node, g.Inner) else None
 
 
-def _bayes(audit: Audit, choice: Choice) -> Statement:
+def _bayes(audit: Audit, choice: Choice, ridges: list[tuple[float, int]]) -> Statement:
     graph, count = audit.analysis.setting.graph, choice.width
     rate = (math.log(count) / graph.n) ** (1 / 3)
-    levels = ", ".join(f"{math.sqrt(max(lam, 0) * rows / graph.d):.3g}" for lam, rows in _ridges(choice))
+    levels = ", ".join(f"{math.sqrt(max(lam, 0) * rows / graph.d):.3g}" for lam, rows in ridges)
     text = (
         f"Let x ~ N(0, I), w ~ N(0, I/d), and the noise have one of the standard deviations {levels}, for which these "
-        "candidates are the Bayes ridge on their rows. With clipped predictions, a margin of no larger order, and "
+        "candidates are the Bayes ridge on their rows. With predictions clipped beyond the labels' range, a "
+        "margin of no larger order, and "
         f"about n^(2/3)·(ln K)^(1/3) = {graph.n ** (2 / 3) * math.log(count) ** (1 / 3):.0f} validation rows, the risk "
         f"exceeds the Bayes risk by a term of order (ln K / n)^(1/3), which is {rate:.3g} "
         f"at K = {count} and n = {graph.n}. Its constant is not explicit."

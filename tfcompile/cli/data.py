@@ -1,0 +1,28 @@
+"""A model's inputs, from tables."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfcompile.errors import InputError
+
+if TYPE_CHECKING:
+    from tfcompile.format.weights import Array
+    from tfcompile.model.transformer import Transformer
+
+
+def context_and_queries(
+    model: Transformer, data: Path, query: Path, labels: list[str] | None
+) -> tuple[Array, Array, Array]:
+    from tfcompile.interop import tables
+
+    context, queries, d, k = tables.read_table(data), tables.read_table(query), model.assumptions.d, model.assumptions.k
+    if labels and len(labels) != k:
+        raise InputError(f"{len(labels)} label columns are named, and the model was compiled for k = {k}")
+    columns = tables.column_order(context, labels, model.metadata.columns, k)
+    for table in (context, queries):
+        features = len(table.header) - sum(table is context or name in table.header for name in columns[-k:])
+        if features != d:
+            raise InputError(f"{table.path} has {features} features, and the model was compiled for d = {d}")
+    return *tables.read_context(context, columns, k), queries.numbers(columns[:-k])
