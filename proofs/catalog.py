@@ -92,6 +92,15 @@ _ALL = (  # each comes after those that it rests on
     Proof(lemmas.RIDGE, rests_on=(lemmas.SPECTRAL,)),
     Proof(lemmas.ROOT_MEAN_SQUARE, (), (cited.EIGENVECTORS,), x(STEP) ** 2 <= STEP * A * lemmas.B),
     Proof(lemmas.SQUARING, (triangle(a, b), triangle(a + b, c)), (supporting.DOUBLING, cited.MATRIX_NORMS)),
+    Proof(lemmas.QUOTIENT),
+    Proof(lemmas.STATIONARY, (square(v),), (cited.MATRIX_NORMS,)),
+    Proof(supporting.INEXACT_STEP, (), (cited.CONVEXITY,)),
+    Proof(supporting.MOMENTUM_STEP, rests_on=(supporting.INEXACT_STEP,)),
+    Proof(supporting.FIRST_STEP, rests_on=(supporting.INEXACT_STEP,)),
+    Proof(supporting.FISTA_STEP, rests_on=(supporting.INEXACT_STEP,)),
+    Proof(lemmas.MOMENTUM, rests_on=(supporting.MOMENTUM_STEP, supporting.FIRST_STEP)),
+    Proof(lemmas.FISTA, rests_on=(supporting.FISTA_STEP,)),
+    Proof(lemmas.FISTA_GAP, rests_on=(lemmas.FISTA,)),
 )
 PROOFS = {proof.lemma: proof for proof in _ALL}
 CITED_LEMMAS: dict[Lemma, Citation] = {}  # a kernel lemma that is taken from the literature goes here

@@ -140,3 +140,67 @@ DOUBLING = Lemma(
     given=(Eq(r, p - q),),  # these are powers of one matrix, so they multiply as numbers do
     shows=Max(Abs(p**2 - (2 * p * q - q**2) - r**2), Abs((1 + r) * s - (1 - r**2) - (1 + r) * (s - (1 - r)))) <= BOUND,
 )
+
+# In units where the step is 1, and with the minimizer at 0: the iterate is a, the step starts from b and ends at c, and
+# errs by v before the proximal map. The objective exceeds its minimum by p at a and by q at c.
+h = lemmas.h
+
+
+def _inexact(point: sympy.Expr, value: sympy.Expr, least: sympy.Expr) -> sympy.Expr:
+    """What "inexact step" gives against a point, where the curvature is at least `least`."""
+    return 2 * q <= 2 * value + (1 - least) * dot(b - point, b - point) - dot(c - point, c - point) + 2 * dot(
+        v, c - point
+    )
+
+
+# The gradient at b is the vector g; then b − g + v − c is a subgradient of the penalty at c.
+_gradient, _smooth, _rest = (
+    lemmas.VECTORS[-1],
+    sympy.symbols("f_a f_b f_c", real=True),
+    sympy.symbols("R_a R_c", real=True),
+)
+INEXACT_STEP = Lemma(
+    "inexact step",
+    "A proximal step whose input errs beats any point, up to its gain in squared distance and the error's share.",
+    (h,),
+    ZERO,
+    given=(
+        _smooth[0] >= _smooth[1] + dot(_gradient, a - b) + h / 2 * dot(a - b, a - b),
+        _smooth[2] <= _smooth[1] + dot(_gradient, c - b) + dot(c - b, c - b) / 2,
+        _rest[0] >= _rest[1] + dot(b - _gradient + v - c, a - c),
+        Eq(p, _smooth[0] + _rest[0]),
+        Eq(q, _smooth[2] + _rest[1]),
+    ),
+    shows=_inexact(a, p, h).lhs - _inexact(a, p, h).rhs <= BOUND,
+)
+_ahead = c - (1 - h) * a
+MOMENTUM_STEP = Lemma(
+    "step with momentum",
+    "Twice the gap plus a squared distance, which is D², shrinks by 1 − h at a step, but for twice its error times D.",
+    (h,),
+    ZERO,
+    requires=(h <= 1,),
+    given=(_inexact(a, p, h**2), _inexact(0 * a, ZERO, h**2), dot(a - b, a - b) >= 0),
+    shows=2 * q + dot(_ahead, _ahead) - 2 * dot(v, _ahead) - (1 - h) * (2 * p + dot((1 + h) * b - a, (1 + h) * b - a))
+    <= BOUND,
+)
+FIRST_STEP = Lemma(
+    "first step with momentum",
+    "From within A of the minimizer, the first step ends as if D had been 2A.",
+    (A, e, lemmas.rho),
+    2 * lemmas.rho * A + 2 * e,
+    requires=(lemmas.rho <= 1, 2 * lemmas.rho >= 1),
+    # The step ends within A + e of the minimizer, and r is D after it; ρ² is 1 − h.
+    given=(r**2 <= 2 * lemmas.rho**2 * A * (2 * A + e) + 2 * e * (A + e),),
+    shows=r <= BOUND,
+)
+FISTA_STEP = Lemma(
+    "step of FISTA",
+    "With h = 2/(t + 2), twice the gap plus a squared distance is h²·D², and grows only by twice the error times h·D.",
+    (h,),
+    ZERO,
+    requires=(h <= 1,),
+    given=(_inexact(a, p, ZERO), _inexact(0 * a, ZERO, ZERO)),
+    shows=2 * q + dot(_ahead, _ahead) - 2 * dot(v, _ahead) - 2 * (1 - h) * p - dot(b - (1 - h) * a, b - (1 - h) * a)
+    <= BOUND,
+)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tfcompile.language.choices import select, when
     from tfcompile.language.criteria import binary_labels, correlation_test, ramp, validate
     from tfcompile.language.data import Data
+    from tfcompile.language.evidence import at_minimum, log_det
     from tfcompile.language.expressions import apply
     from tfcompile.language.loops import iterate, repeat, stands_for
     from tfcompile.language.losses import Loss
@@ -40,6 +41,7 @@ _HOMES = {
     "language.choices": "select when",
     "language.criteria": "binary_labels correlation_test ramp validate",
     "language.data": "Data",
+    "language.evidence": "at_minimum log_det",
     "language.expressions": "apply",
     "language.loops": "iterate repeat stands_for",
     "language.losses": "Loss losses",
@@ -51,10 +53,10 @@ _HOMES = {
 }
 __all__ = [
     "Assumptions", "CertificationError", "CheckError", "Data", "Error", "InputError", "Loss", "Penalty", "ProgramError",
-    "ToleranceError", "Transformer", "Value", "analyze", "apply", "assume", "binary_labels", "box", "clip", "compare",
-    "compile", "concat", "correlation_test", "falsify", "gd_step", "interpret", "iterate", "l1", "l2", "load", "losses",
-    "maximum", "minimum", "name", "nonnegative", "prox", "ramp", "relu", "repeat", "seeded", "select", "stands_for",
-    "validate", "verify", "when", "zeros",
+    "ToleranceError", "Transformer", "Value", "analyze", "apply", "assume", "at_minimum", "binary_labels", "box",
+    "clip", "compare", "compile", "concat", "correlation_test", "falsify", "gd_step", "interpret", "iterate", "l1",
+    "l2", "load", "log_det", "losses", "maximum", "minimum", "name", "nonnegative", "prox", "ramp", "relu", "repeat",
+    "seeded", "select", "stands_for", "validate", "verify", "when", "zeros",
 ]  # fmt: skip
 
 

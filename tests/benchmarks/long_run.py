@@ -19,7 +19,7 @@ from tfcompile.audit.inputs import Domain, Example
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import random_programs
 
-SECONDS = 10  # after which a program is skipped
+SECONDS = 5  # after which a program is skipped
 
 
 class Stop(BaseException):
@@ -35,9 +35,10 @@ def outcome(trees, data, worst):
         "assume": data.draw(testing.assumptions(max_k=2)),
         "dtype": data.draw(st.sampled_from(["float64", "float64", "float32"])),
         "functions": data.draw(st.sampled_from(["mlp", "mlp", "heads"])),
+        "optimize": data.draw(st.booleans()),
     }
     eps, recipes = data.draw(st.sampled_from([0.1, 0.1, 1e-3])), [data.draw(strategies.recipes()) for _ in range(4)]
-    signal.alarm(SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, SECONDS, 1)  # again each second, in case a finalizer swallows it
     try:
         model, _ = random_programs.compiled(trees, eps, **options)
         batch = Domain(model.metadata).build(recipes)
@@ -52,7 +53,7 @@ def outcome(trees, data, worst):
         print(trees, options, eps, traceback.format_exc(limit=-3), sep="\n", flush=True)
         return "FAILED"
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def main(count, seed=0):
@@ -71,6 +72,8 @@ def main(count, seed=0):
     @hypothesis.given(random_programs.programs(), st.data())
     def run(trees, data):
         outcomes[outcome(trees, data, worst)] += 1
+        if outcomes.total() % 500 == 0:
+            print(f"{outcomes.total()} programs, {outcomes['FAILED']} failed", flush=True)
 
     run()
     for name, times in outcomes.most_common():

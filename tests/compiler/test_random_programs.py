@@ -7,13 +7,17 @@ from support import random_programs
 from tfcompile import testing
 
 
-@pytest.mark.parametrize(("dtype", "functions"), [("float64", "mlp"), ("float64", "heads"), ("float32", "mlp")])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"functions": "heads"}, {"dtype": "float32"}, {"optimize": True}],
+    ids=lambda options: "-".join(options),
+)
 @settings(max_examples=2 * settings().max_examples)
 @given(trees=random_programs.programs(), assume=testing.assumptions(max_k=2), data=st.data())
-def test_both_engines_stay_within_the_certificate(dtype, functions, trees, assume, data):
+def test_both_engines_stay_within_the_certificate(options, trees, assume, data):
     try:
         eps = data.draw(st.sampled_from([0.1, 1e-3]))
-        model, eps = random_programs.compiled(trees, eps, assume=assume, dtype=dtype, functions=functions)
+        model, eps = random_programs.compiled(trees, eps, assume=assume, **options)
     except tfc.Error as error:
         if not random_programs.is_refusal(error):
             raise

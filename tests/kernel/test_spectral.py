@@ -3,6 +3,7 @@ from dataclasses import replace
 import mpmath
 import numpy as np
 import pytest
+import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -129,3 +130,19 @@ def test_a_method_cannot_stand_for_another_problem():
 
     with pytest.raises(tfc.CertificationError, match="differ in their features, rows or labels"):
         tfc.compile(program, assume=models.SMALL)
+
+
+@pytest.mark.parametrize(("eta", "least"), [(1, 2.5e-19), (1e-20, 0.1)])
+def test_w_norm_is_not_assumed_of_a_fixed_point_that_check_could_not_find(eta, least):
+    def program(data):
+        w = models.shipped("heavy_ball")(data, steps=3)["w"]
+        return data.x @ tfc.stands_for(w, tfc.iterate(tfc.gd_step(tfc.losses.square, data, eta=eta)))
+
+    model = tfc.compile(program, assume=replace(models.SMALL, spectrum=(least, 1), w_norm=0.02), eps=1e12)
+    assert model.metadata.certificate.minimizers == ()
+
+
+def test_analyze_keeps_the_number_of_steps_open():
+    steps = sympy.Symbol("L")
+    assert tfc.analyze(models.shipped("heavy_ball"), {"steps": steps}).layers == steps + 1
+    assert tfc.analyze(models.shipped("newton")).layers == 15

@@ -131,3 +131,11 @@ def test_a_constant_test_picks_when_compiling(test, result):
 def test_misuse_is_named(program, message):
     with pytest.raises(tfc.Error, match=message):
         tfc.compile(program, assume=models.SMALL, eps=1e3)
+
+
+def test_a_loop_that_does_nothing_stays_in_its_branch():
+    def program(data):
+        return tfc.when(data.mean(data.y), tfc.repeat(3, lambda t, v: v, data.x[0]), 0)
+
+    model = tfc.compile(program, assume=models.SMALL)
+    assert model(np.zeros((8, 3)), np.ones(8), np.eye(3)[:1]).item() == pytest.approx(1)

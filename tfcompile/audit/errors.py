@@ -37,11 +37,11 @@ def claim_errors(
     gaps = {
         item.loop: gap(
             Interpreter(x, labels, queries[:, :0]),
-            item.loop,
+            item.loop.aim.target.loop if item.loop.aim else item.loop,
             state_after(model, circuit, item, item.end // 2, (x, labels, queries))[0],
         )
         for item in circuit.body
-        if isinstance(item, Repeat) and circuit.plan.invariants[item.rounds[0].site].argument == "objective"
+        if isinstance(item, Repeat) and on_objective(circuit, item)
     }
     errors, margins = {}, model.metadata.certificate.margins if model.metadata.certificate else {}
 
@@ -58,6 +58,11 @@ def claim_errors(
                 error = distance(computed, interpreter.form(output.form), x.shape[1])
             errors[output.name] = error.reshape(*batch.shape, queries.shape[1])
     return errors
+
+
+def on_objective(circuit: Circuit, repeat: Repeat) -> bool:
+    argument = circuit.plan.invariants[repeat.rounds[0].site].argument
+    return argument == "objective" or (argument == "momentum" and not repeat.loop.endless)
 
 
 def distance(computed: Array, exact: Array, n: int) -> Array:

@@ -17,7 +17,7 @@ class TooManyKnots(ToleranceError):
         super().__init__(
             f"{function.formula}, for t from {low:.4g} to {high:.4g} and within {error:.3g}, needs about {knots:,.0f} "
             f"knots; the limit is {limits.KNOTS:,}",
-            "raise eps, narrow the assumptions, or clip the argument",
+            "raise eps, or narrow the ranges of this and later functions' arguments with tfc.assume or tfc.clip",
         )
         self.excess = knots / limits.KNOTS
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tfcompile.bounds.invariants import Builder, imagined, settle
@@ -67,6 +67,16 @@ def plan(problem: Problem, eps: float) -> Circuit:
     raise ToleranceError(f"eps = {eps:g} is out of reach, and {reached}: {failure.cause}", failure.hint, source, best)
 
 
+@precise
+def first_fitting(problem: Problem, eps: float, proposals: Sequence[Mapping[g.Loop, float]]) -> int | None:
+    """The first proposal, of what loops with an aim may leave of their way, with which the tolerance seems met."""
+    trade, sites = _Search(problem, next(strategies(problem))).trade, {}
+    for loop, _, part in reversed(problem.rounds()):
+        sites[loop] = part.site
+    lefts = trade.analysis.findings.left
+    return trade.first_fitting(eps, {lefts[sites[loop]]: [p[loop] for p in proposals] for loop in proposals[0]})
+
+
 def strategies(problem: Problem) -> Iterator[dict[str, str]]:
     """How to bound each round. Assumptions on minimizers come last for loops that fix their steps and need none."""
     setting, rounds, tried = problem.setting(), problem.rounds(), []
@@ -86,6 +96,8 @@ def _whole(loop: g.Loop) -> str:
     """The rule for the whole loop, if there is one. Equal descent steps keep their own, whose formula says more."""
     if squaring.match(loop) is not None:
         return "squaring"
+    if loop.aim is not None and loop.aim.constants:
+        return "momentum"
     if loop.aim is None and len(loop.phases) == 1 and match(loop, loop.phases[0]) is not None:
         return ""
     found = affine(loop)

@@ -14,7 +14,7 @@ from tfcompile.kernel.ranges import Range, Ranges, ball
 from tfcompile.kernel.setting import Setting
 
 
-class _Guessing(Ranges):
+class Guessing(Ranges):
     """Other loops have not been bounded yet, so their values get a guess."""
 
     def unknown(self, node: g.Node) -> Range:
@@ -22,7 +22,7 @@ class _Guessing(Ranges):
 
 
 def _on_ball(setting: Setting, descent: Descent, radius: float) -> Ranges:
-    return _Guessing(setting).inside(descent.loop, [ball(setting.derivation.constant(sympy.Rational(radius)))])
+    return Guessing(setting).inside(descent.loop, [ball(setting.derivation.constant(sympy.Rational(radius)))])
 
 
 def _bend(setting: Setting, descent: Descent, radius: float) -> Curvature:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
-from tfcompile.bounds.estimates import Estimates
+from tfcompile.bounds.floats import Estimates
 from tfcompile.bounds.invariants import coarse
 from tfcompile.format.weights import Array
-from tfcompile.kernel.derivation import Requirement
+from tfcompile.kernel.derivation import Bound, Requirement
 from tfcompile.kernel.execution import Analysis
 
 DECISIONS = ("margin", "tally", "test")  # requirements that more steps and finer tables can meet
@@ -54,10 +54,19 @@ class Trade:
         floors = zip(self.decisions, self.floors[self.outputs :, 0].tolist(), strict=True)
         return next(((needed, floor) for needed, floor in floors if not floor < float(needed.large)), None)
 
+    def _room(self, eps: float) -> Array:
+        limits = np.array([eps] * self.outputs + [float(needed.large) for needed in self.decisions])[:, None]
+        return np.asarray(limits - self.floors)
+
+    def first_fitting(self, eps: float, cases: Mapping[Bound, list[float]]) -> int | None:
+        """The first case of other values for some bounds that takes no more than its share of what rounding leaves."""
+        share = 0.3 if self.tables or self.counts else 0.9
+        found = self.estimates.at({bound: np.array(values) for bound, values in cases.items()})
+        return next(iter(np.flatnonzero((found <= self.floors + self._room(eps) * share).all(axis=0)).tolist()), None)
+
     def choose(self, eps: float, share: float) -> tuple[dict[str, int], dict[str, float]]:
         """Spends `share` of what rounding leaves: on the loops, and on the tables half if there are any."""
-        limits = np.array([eps] * self.outputs + [float(needed.large) for needed in self.decisions])[:, None]
-        room = (limits - self.floors) * share
+        room = self._room(eps) * share
         for_loops = room / (2 if self.tables else 1)
         for counts in self._proposals(for_loops):
             if (self._bounds(counts, {}) <= self.floors + for_loops).all():

@@ -5,8 +5,10 @@ from typing import Annotated
 import typer
 
 from tfcompile.cli import options, summary
-from tfcompile.cli.output import say, say_json
+from tfcompile.cli.output import say, say_json, warn
 from tfcompile.errors import InputError
+
+_DEEP = 300  # layers from which a rewritten form is worth a word
 
 
 def command(
@@ -26,6 +28,7 @@ def command(
     w_norm: options.WNorm = None,
     eps: Annotated[float, typer.Option(help="The tolerance, in the claim's units.")] = 1e-3,
     uncertified: Annotated[bool, typer.Option("--uncertified", help="Build it without a bound.")] = False,
+    optimize: Annotated[bool, typer.Option("--optimize", help="Rewrite loops to far fewer layers.")] = False,
     dtype: options.Dtype = "float64",
     attention: Annotated[str, typer.Option(help="The kind of attention: relu.")] = "relu",
     functions: options.Functions = "mlp",
@@ -36,12 +39,14 @@ def command(
     Without --like, the assumptions default to those that Gaussian data with d = 20 and n = 40 meets.
     """
     from tfcompile.compiler import gaussian, pipeline
+    from tfcompile.compiler.optimize import Target, estimated_layers
     from tfcompile.interop import tables
+    from tfcompile.ir.storage import load_graph
 
     function = options.program(program)
     values = options.parameters(function, params)
     build = partial(pipeline.compile, function, values, eps=None if uncertified else eps, dtype=dtype)
-    build = partial(build, standardize=standardize, attention=attention, functions=functions)
+    build = partial(build, standardize=standardize, attention=attention, functions=functions, optimize=optimize)
     given = options.stated(d, n, x_norm, y_abs, spectrum, w_norm) | ({} if k is None else {"k": k})
     for source in (like, Path(program.rpartition(":")[0])):
         options.keep(source, output)
@@ -60,3 +65,8 @@ def command(
         say_json(summary.fields(model))
     else:
         say(*summary.lines(model), "", f"wrote {output}")
+    if model.layers > _DEEP and not (optimize or uncertified):
+        target = Target(model.assumptions, dtype, functions)
+        layers = estimated_layers(load_graph(model.metadata.graph), target, eps)
+        if layers is not None and layers < 0.8 * model.layers:
+            warn(f"--optimize would take about {layers:,} layers in place of {model.layers:,}")

@@ -20,6 +20,7 @@ from tfcompile.format.assumptions import Assumptions
 from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Circuit, Invariant, Plan
 from tfcompile.ir.constants import exact as exact_number
+from tfcompile.ir.estimates import LogDet
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.derivation import Bound, support
 from tfcompile.kernel.execution import Analysis
@@ -126,6 +127,8 @@ class _Symbolic:
     ):
         self.found = found = sampling.sampled(params, assume, beta, 13)
         graph, sample, symbolic_counts = _traced(program, found)
+        if any(isinstance(node, LogDet) for node in graph.nodes):
+            raise InputError("a log determinant's series depends on the numbers", "give every number, and eps")
         if isinstance(assume.d, Expr):
             other = _traced(program, sampling.sampled(params, assume, beta, 17))[0]
             if sizes.reshapes(graph) or _coefficients(graph) != _coefficients(other):
@@ -154,7 +157,7 @@ class _Symbolic:
         )
         failure = CertificationError("a loop with another inside it needs a number for its steps")
         for arguments in planner.strategies(problem):
-            arguments |= {site: "start" for site in self.counts if arguments[site] == "unrolled"}
+            arguments |= {site: "start" for site in self.counts if arguments[site] in ("unrolled", "squaring")}
             plan = Plan({}, {}, {site: Invariant(argument, 0.0, 0.0) for site, argument in arguments.items()})
             try:
                 circuit, analysis = settle(
@@ -173,13 +176,14 @@ class _Symbolic:
         open_counts = [findings.counts[site].constant for site in self.open]
         leaves = self._exact_leaves(open_counts)
         ideal = {setting.u.constant: sympy.Integer(0), _APPROXIMATION: sympy.Integer(0)}
-        exact = _expanded(steps, leaves | ideal)
+        parts = _too_long(steps)
+        exact = _expanded(steps, leaves | ideal, parts)
         # A mask is a power of two within twice its need, and a ball gets an eighth to spare.
         for kind, factor in (("radius", sympy.Rational(9, 8)), ("mask", 2)):
             for needed in (r for r in derivation.requirements if r.kind == kind):
                 if not (wanted := (factor * exact[needed.small]).xreplace(leaves)).has(needed.large.constant):
                     leaves[needed.large.constant] = sympy.Max(wanted, leaves.get(needed.large.constant, wanted))
-        full, exact = _expanded(steps, leaves), _expanded(steps, leaves | ideal)
+        full, exact = _expanded(steps, leaves, parts), _expanded(steps, leaves | ideal, parts)
         counts = {site: full.get(count, count.constant.xreplace(leaves)) for site, count in findings.counts.items()}
         masks = {r.site: full[r.large] for r in derivation.requirements if r.kind == "mask"}
         measure = sizes.Sizes(setting, counts, masks)
@@ -202,6 +206,7 @@ class _Symbolic:
         meanings = {
             s: text for s, text in derivation.meanings.items() if s not in (*leaves, *open_counts, setting.u.constant)
         }
+        meanings |= {symbol: f"{step.about}, too long to write out" for step, symbol in parts.items()}
         return self._published(result, meanings | sizes.MEANINGS, getattr(eps, "free_symbols", set()))
 
     def _exact_leaves(self, open_counts: list[Expr]) -> dict[Expr, Expr]:
@@ -250,13 +255,22 @@ def _rewriter(changes: dict[Any, Any]) -> Callable[[Any], Any]:
     return change
 
 
-def _expanded(steps: list[Bound], leaves: Mapping[Expr, Expr]) -> dict[Bound, Expr]:
-    formulas: dict[Bound, Expr] = {}
-    lengths: dict[Bound, int] = {}
-    for step in steps:
-        lengths[step] = 1 + sum(lengths[bound] for bound in step.inputs)
-        if lengths[step] > _LONGEST:
-            raise InputError("the formulas are too long to write out", "compile the program, and read its audit")
+def _too_long(steps: list[Bound]) -> dict[Bound, Expr]:
+    """Symbols for some of the steps, if the whole cannot be written out."""
+    for longest in (_LONGEST, 200):
+        lengths, parts = dict[Bound, int](), dict[Bound, Expr]()
+        for step in steps:
+            lengths[step] = 1 + sum(lengths[bound] for bound in step.inputs)
+            if lengths[step] > longest:
+                lengths[step], parts[step] = 1, sympy.Symbol(f"part_{len(parts) + 1}", nonnegative=True)
+        if not parts:
+            break
+    return parts
+
+
+def _expanded(steps: list[Bound], leaves: Mapping[Expr, Expr], parts: Mapping[Bound, Expr]) -> dict[Bound, Expr]:
+    formulas = dict(parts)
+    for step in (step for step in steps if step not in parts):
         inputs = [formulas[bound] for bound in step.inputs]
         formula = sizes.greatest(inputs) if step.lemma is lemmas.LARGER else step.formula(inputs)
         formulas[step] = formula.xreplace(leaves) if step.lemma is None else formula

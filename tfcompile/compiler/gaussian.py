@@ -87,7 +87,8 @@ def episodes(assumed: Assumptions, labels: tuple[Any, Any]) -> tuple[Array, Arra
     y = x @ random.standard_normal((count, d, k))
     y = y / np.maximum(y.std(axis=1, keepdims=True), 1e-300) + random.standard_normal(y.shape) / 2
     y *= np.resize([1, 0.4], count)[:, None, None] * assumed.y_abs / np.abs(y).max(axis=(1, 2), keepdims=True)
-    y[3::4] = (y[3::4] > 0 if k == 1 else y[3::4] == y[3::4].max(axis=2, keepdims=True)) * min(assumed.y_abs, 1)
+    some = slice(None) if k > 1 and 1 <= assumed.y_abs <= 1.25 else slice(3, None, 4)  # such columns mark classes
+    y[some] = (y[some] > 0 if k == 1 else y[some] == y[some].max(axis=2, keepdims=True)) * min(assumed.y_abs, 1)
     return x, np.clip(y, *labels)
 
 

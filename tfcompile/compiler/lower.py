@@ -8,15 +8,16 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import singledispatchmethod
-from typing import Any
+from typing import Any, cast
 
 from tfcompile.errors import CertificationError
 from tfcompile.ir import circuit as c
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Blend, Branch, Choice, Given, Stage, Test, When, both_shares, innermost
 from tfcompile.ir.constants import UNIT, is_irrational
+from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.linear import Coefficient, Matrix, compose, single, zero
 from tfcompile.ir.printer import Printer
 
@@ -160,7 +161,7 @@ class _Scope:
         printer, node = self.shared.printer, form.atoms[0] if form is not None and form.terms else None
         if form is None or node is None:
             label = f"clear {self.shared.names[target]}"
-        elif isinstance(piece, c.Bank) and piece.curve is None:
+        elif type(piece) is c.Bank and piece.curve is None:
             label = f"copy {printer.form(form)}"
         elif isinstance(piece, c.Gate):
             label = f"let {printer.form(form)} into its branch"
@@ -206,6 +207,18 @@ class _Scope:
         if rest.terms:
             weights.append(c.Weight(UNIT, None, *self._score(rest), self._site(node)))
         return c.Average(node.rows, tuple(weights), self.read(node.value))
+
+    @piece.register
+    def _(self, node: Agreed) -> c.Piece:
+        mean = cast(c.Average, self.piece(g.Mean(node.rows, g.ONE, node.value)))
+        site = self._site(node)
+        self.shared.sites[site] = g.form(g.Mean(node.rows, g.ONE, node.value))
+        return c.Agree(node.rows, (replace(mean.weights[0], site=site),), mean.value)
+
+    @piece.register(Stationary)
+    @piece.register(LogDet)
+    def _(self, node: Stationary | LogDet) -> c.Piece:
+        return c.Accept(None, self.read(node.estimate), "", node)
 
     @piece.register
     def _(self, node: Choice) -> c.Piece:

@@ -17,6 +17,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.choices import EDGE, Blend, Branch, Choice, Given, Test, When
 from tfcompile.ir.constants import UNIT, ZERO, is_irrational, tidy
 from tfcompile.ir.curve import IDENTITY, Curve, T, curve, partial_fractions
+from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.linear import Coefficient, Linear, Matrix, combine, compose, entries, matrix, single, sum_matrix, zero
 
 _COMPOSED = 12  # operations up to which one smooth curve of another becomes a single curve
@@ -146,7 +147,7 @@ class _Normalizer:
                 count = (count or 0) + (phases.pop().count or 0)
             phases.append(g.Phase(count, updates))
         rate = None if node.rate is None else node.rate.xreplace(self.symbols)
-        aim = node.aim and g.Aim(node.aim.index, g.Result(self.loops[node.aim.target.loop], node.aim.target.index))
+        aim = node.aim and node.aim.changed(target=self.known[node.aim.target].atoms[0])
         self.loops[node] = node.changed(
             starts=tuple(map(self.form, node.starts)), phases=tuple(phases), rate=rate, aim=aim
         )
@@ -159,6 +160,22 @@ class _Normalizer:
     @visit.register
     def _(self, node: g.Note) -> None:
         self.known[node] = self.form(node.value)
+
+    @visit.register
+    def _(self, node: Agreed) -> None:
+        self.known[node] = self._made(Agreed(self.form(node.value), node.rows))
+
+    @visit.register
+    def _(self, node: Stationary) -> None:
+        self.known[node] = self._made(Stationary(self.form(node.estimate)))
+
+    @visit.register
+    def _(self, node: LogDet) -> None:
+        if not (x := self.form(node.x)).terms:
+            self.known[node] = zero(node.width)
+            return
+        scale, x = _split_scale(x)
+        self.known[node] = self._made(node.changed(x=x, lams=tuple(tidy(lam / scale**2) for lam in node.lams)))
 
     @visit.register
     def _(self, node: Choice) -> None:

@@ -4,6 +4,7 @@ import inspect
 import math
 import numbers
 import textwrap
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfcompile.bounds import sampled
-from tfcompile.bounds.planner import Problem, plan
+from tfcompile.bounds.planner import plan
 from tfcompile.bounds.step_sizes import refuse_without_minimizer
 from tfcompile.compiler import gaussian, resolve
 from tfcompile.compiler import like as examples
@@ -19,7 +20,9 @@ from tfcompile.compiler.allocate import allocate
 from tfcompile.compiler.emit import emit
 from tfcompile.compiler.lower import lower, sites
 from tfcompile.compiler.normalize import normalize
-from tfcompile.errors import CertificationError, InputError
+from tfcompile.compiler.optimize import Target, estimated_layers, optimized
+from tfcompile.compiler.series import with_series
+from tfcompile.errors import CertificationError, InputError, ToleranceError
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.checkpoint import Checkpoint, Metadata, Output
 from tfcompile.format.weights import DTYPES, Array
@@ -30,6 +33,7 @@ from tfcompile.kernel.checker import certify
 from tfcompile.kernel.setting import Setting
 from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program, name_of, parameters, trace_program
+from tfcompile.model.check import as_chosen
 from tfcompile.model.inputs import prepare
 from tfcompile.model.transformer import Transformer
 from tfcompile.progress import progress
@@ -58,18 +62,29 @@ def compile(
     `like` measures the assumptions on one data set (X, y) or a batch, and widens each by `headroom`; with it, `assume`
     may be a dict of those to replace. `functions="heads"` puts sums of ReLUs in attention, as Bai et al. do.
     `columns` names the features and then the label, for matching tables by header. With `eps=None` there is no
-    certificate, and ranges are measured on `like`, or on data drawn within the assumptions.
+    certificate, and ranges are measured on `like`, or on data drawn within the assumptions. `optimize` rewrites
+    loops to far fewer layers, where that keeps the certificate.
     """
     dtype = checked_options(1 if eps is None else eps, dtype, attention, functions, optimize)
+    if optimize and eps is None:
+        raise InputError("optimize picks among forms by their certificates, so it needs an eps")
     with deep_recursion(), progress("compiling"):
         data = _examples(like, standardize)
         trace, raw, assumptions = _traced(program, params, data, assume, headroom)
         graph, _ = normalize(raw, resolve.from_assumptions(trace, assumptions))
         examples.refuse_impossible(Setting(graph, assumptions, dtype))
+        target = Target(assumptions, dtype, functions)
+        graph = with_series(graph, target.setting(graph))
         if eps is None:
-            circuit = allocate(_uncertified(graph, assumptions, data, functions))
+            data = (
+                data
+                if data is not None and data[0].shape[1] == graph.n
+                else gaussian.episodes(assumptions, graph.labels)
+            )
+            circuit = _uncertified(graph, data, functions)
         else:
-            circuit = allocate(_certifiable(graph, assumptions, float(eps), dtype, functions))
+            graph, circuit = _certifiable(graph, target, float(eps), optimize)
+        circuit = allocate(circuit)
         weights, heads = emit(circuit, graph.d + graph.k, graph.n, dtype)
         metadata = Metadata(
             attention=attention,
@@ -88,24 +103,42 @@ def compile(
             fingerprint=weights.fingerprint(),
         )
         certificate = None if eps is None else certify(Checkpoint(weights, metadata))
+        if eps is None and data is not None:
+            _warn_if_far(Transformer(Checkpoint(weights, replace(metadata, standardize=False))), graph, data)
     return Transformer(Checkpoint(weights, replace(metadata, certificate=certificate)))
 
 
-def _certifiable(graph: Graph, assumptions: Assumptions, eps: float, dtype: str, functions: str) -> Circuit:
-    problem = Problem(lambda: Setting(graph, assumptions, dtype), lambda counts: lower(graph, counts, functions))
+def _certifiable(graph: Graph, target: Target, eps: float, optimize: bool) -> tuple[Graph, Circuit]:
     try:
-        refuse_without_minimizer(problem.setting())
-        return plan(problem, eps)
+        refuse_without_minimizer(target.setting(graph))
+        return optimized(graph, target, eps) if optimize else (graph, plan(target.problem(graph), eps))
     except CertificationError as error:
-        error.hint = "\n  ".join(filter(None, [error.hint, _WITHOUT]))
+        faster = isinstance(error, ToleranceError) and not optimize and "too slowly" in error.cause
+        layers = estimated_layers(graph, target, eps) if faster else None
+        hints = [error.hint, layers and f"optimize=True or --optimize may take about {layers:,} layers", _WITHOUT]
+        error.hint = "\n  ".join(map(str, filter(None, hints)))
         raise
 
 
-def _uncertified(graph: Graph, assumptions: Assumptions, data: Examples | None, functions: str) -> Circuit:
-    x, y = data if data is not None and data[0].shape[1] == graph.n else gaussian.episodes(assumptions, graph.labels)
-    recorder = sampled.record(graph, x, y, x[:, :32])
+def _uncertified(graph: Graph, data: Examples, functions: str) -> Circuit:
+    recorder = sampled.record(graph, *data, data[0][:, :32])
     circuit = lower(graph, sampled.counts(lower(graph, {}, functions), recorder), functions)
     return sampled.planned(graph, circuit, sites(graph, functions), recorder)
+
+
+def _warn_if_far(model: Transformer, graph: Graph, data: Examples) -> None:
+    """Without a bound, the least that a model must do is match the program on its own examples."""
+    inputs = (x := data[0][:8]), data[1][:8], x[:, :2]
+    outputs, output = model.run(*inputs), graph.outputs[0]
+    exact = as_chosen(graph, outputs, inputs, lambda choice: math.inf).form(output.form)
+    exact = exact[:, graph.n :] if exact.shape[1] > 1 else exact
+    error = np.abs(outputs[output.name].numpy().reshape(len(exact), -1, output.form.width) - exact).max()
+    if not error <= 1e-3 * np.abs(exact).max() + 1e-9:
+        warnings.warn(
+            f"on the examples that its ranges come from, the model is up to {error:.3g} from the program; "
+            "give typical data with like, or keep products and quotients of per-row values within a narrow range",
+            stacklevel=3,
+        )
 
 
 def checked_options(eps: Any, dtype: Any, attention: str, functions: str, optimize: bool) -> str:
@@ -117,7 +150,7 @@ def checked_options(eps: Any, dtype: Any, attention: str, functions: str, optimi
         ("dtype", name, DTYPES),
         ("attention", attention, ("relu",)),
         ("functions", functions, ("mlp", "heads")),
-        ("optimize", optimize, (False,)),
+        ("optimize", optimize, (False, True)),
     ):
         if value not in known:
             raise InputError(f"{option} must be {' or '.join(map(repr, known))}, not {value!r}")

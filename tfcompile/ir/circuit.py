@@ -17,7 +17,7 @@ from tfcompile.errors import InputError, Source
 from tfcompile.ir.choices import Choice
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.curve import Curve
-from tfcompile.ir.graph import Form, Loop, Rows
+from tfcompile.ir.graph import Form, Loop, Node, Rows
 from tfcompile.ir.interning import Interned
 from tfcompile.ir.linear import Coefficient, Linear, matrix
 
@@ -77,6 +77,11 @@ class Average(Piece):
 
 
 @dataclass(frozen=True)
+class Agree(Average):
+    """The plain mean of the copies of a shared value, which from then on counts as exact."""
+
+
+@dataclass(frozen=True)
 class Pair(Piece):
     """left · right, or their inner product."""
 
@@ -119,6 +124,13 @@ class Bank(Piece):
     @property
     def reads(self) -> tuple[Read, ...]:
         return (self.argument,)
+
+
+@dataclass(frozen=True)
+class Accept(Bank):
+    """Copies an estimate, as the value of its node."""
+
+    node: Node
 
 
 @dataclass(frozen=True)
@@ -305,8 +317,8 @@ class Invariant:
     """How to bound a round; the checker verifies all of it.
 
     argument: "unrolled" (step by step), or a ball about 0 that holds the state, shown from the "start" or from an
-    assumed "minimizer"; "objective" is the latter, with a claim on the objective. "spectral" and "squaring" are rules
-    for a whole loop, which the first round's invariant serves.
+    assumed "minimizer"; "objective" is the latter, with a claim on the objective. "spectral", "squaring" and
+    "momentum" are rules for a whole loop, which the first round's invariant serves.
     drift: bounds the distance between two tokens' copies of the state, in units of the roundoff.
     """
 
@@ -315,7 +327,7 @@ class Invariant:
     drift: float
 
     def __post_init__(self) -> None:
-        known = "unrolled", "start", "minimizer", "objective", "spectral", "squaring"
+        known = "unrolled", "start", "minimizer", "objective", "spectral", "squaring", "momentum"
         if self.argument not in known or min(self.radius, self.drift) < 0:
             raise InputError("a loop's invariant is malformed")
 

@@ -64,6 +64,11 @@ class Node(Interned):
     def operands(self) -> tuple[Form, ...]:
         return ()
 
+    @property
+    def fitted(self) -> list[tuple[Form, Rows]]:
+        """The features and rows whose spectrum it depends on by itself."""
+        return []
+
     @cached_property
     def width(self) -> int:
         return max((form.width for form in self.operands), default=1)
@@ -244,10 +249,14 @@ class Phase(Interned):
 
 @dataclass(frozen=True, eq=False)
 class Aim(Interned):
-    """A loop's state of this index is only a way to compute another loop's fixed point, and means that."""
+    """A loop's state of this index is only a way to compute another loop's fixed point, and means that.
+
+    `constants` are those that the loop was built with, for the rule that checks it.
+    """
 
     index: int
     target: Result
+    constants: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -448,7 +457,8 @@ class Graph:
             for node in varying([mean.weight], max(mean.free))
             if isinstance(node, Inner) and mean.value.ratio(node.left) is not None
         ]
-        return list(dict.fromkeys(found + [fit for loop in self.loops for fit in _attended(loop)]))
+        found += [fit for loop in self.loops for fit in _attended(loop)]
+        return list(dict.fromkeys(found + [fit for node in self.nodes for fit in node.fitted]))
 
 
 def _attended(loop: Loop) -> Iterator[tuple[Form, Rows]]:

@@ -17,19 +17,27 @@ import mpmath
 import numpy as np
 import sympy
 from sympy import Expr
+from sympy.codegen.numpy_nodes import logaddexp
 
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import EDGE, Blend, Branch, Choice, Given, Test, When
 from tfcompile.ir.curve import T
+from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.fixed_point import fixed_point
 from tfcompile.ir.linear import Coefficient, Matrix
+
+
+def _is_softplus(part: Expr) -> bool:
+    """As written it would overflow."""
+    return isinstance(part, sympy.log) and isinstance(part.args[0] - 1, sympy.exp)
 
 
 @functools.lru_cache(maxsize=256)
 def numeric(smooth: Expr, precise: bool) -> Any:
     if precise:
         return np.frompyfunc(sympy.lambdify(T, smooth, "mpmath"), 1, 1)
+    smooth = smooth.replace(_is_softplus, lambda call: logaddexp(0, (call.args[0] - 1).args[0]))
     return sympy.lambdify(T, smooth, ["scipy", "numpy"] if smooth.has(sympy.erf) else "numpy")
 
 
@@ -135,8 +143,22 @@ class Interpreter:
 
     @_evaluate.register(g.Note)
     @_evaluate.register(Given)
-    def _(self, node: g.Note | Given) -> Any:
-        return self.form(node.value)
+    @_evaluate.register(Agreed)
+    @_evaluate.register(Stationary)
+    def _(self, node: g.Node) -> Any:
+        return self.form(node.operands[0])
+
+    @_evaluate.register
+    def _(self, node: LogDet) -> Any:
+        if not self.aimed:
+            return self.form(node.estimate)
+        x, lams = self.rows(node.x, node.rows), [self._number(lam) for lam in node.lams]
+        grams, identity = x.swapaxes(1, 2) @ x / node.rows.count, np.eye(node.x.width)
+        if self.precise:
+            return np.array(
+                [[[mpmath.log(mpmath.det(mpmath.matrix(identity + gram / lam))) for lam in lams]] for gram in grams]
+            )
+        return np.stack([np.linalg.slogdet(identity + grams / lam)[1] for lam in lams], axis=1)[:, None]
 
     @_evaluate.register
     def _(self, node: Choice) -> Any:

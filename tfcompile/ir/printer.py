@@ -10,9 +10,11 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Blend, Branch, Choice, Given, Stage, Test, When
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.curve import Curve
+from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.linear import Coefficient, Matrix
 
 _SHOWN = 9  # entries of a matrix
+_PHASES = 3  # of a loop that only stands for another
 _STEMS = {g.Loop: "loop", Choice: "choice", Test: "test"}
 
 
@@ -111,6 +113,21 @@ class Printer:
         return f"⟨{self.form(node.query)} at this token, {self.form(node.key)} at each row⟩"
 
     @definition.register
+    def _(self, node: Agreed) -> str:
+        return f"{self.form(node.value)}, averaged over its copies"
+
+    @definition.register
+    def _(self, node: Stationary) -> str:
+        return f"{self.form(node.estimate)}, at its minimum"
+
+    @definition.register
+    def _(self, node: LogDet) -> str:
+        return (
+            f"ln det(I + Σ/λ) for λ = {', '.join(map(number, node.lams))}, with Σ the mean of z zᵀ for z = "
+            f"{self.form(node.x)} over {self.rows(node.rows)}; computed as {self.form(node.estimate)}"
+        )
+
+    @definition.register
     def _(self, node: Choice) -> str:
         return f"weights on the least of [{', '.join(map(self.form, node.losses))}], within {number(node.margin)}"
 
@@ -150,7 +167,9 @@ class Printer:
                 yield f"  {self.name(g.Result(node, node.aim.index))} stands for {self.name(node.aim.target)}"
             if node.contraction is not None:
                 yield f"  said to stretch distances by at most {number(node.contraction)}"
-            for phase in node.phases:
+            for phase in node.phases[: _PHASES if node.aim else None]:
                 yield "  to the fixed point:" if phase.count is None else f"  {phase.count} times:"
                 yield from (f"    {line}" for line in self._lines(g.varying(phase.updates, node.level), node.level))
                 yield f"    {states} ← {', '.join(map(self.form, phase.updates))}"
+            if node.aim is not None and (more := sum(phase.count or 0 for phase in node.phases[_PHASES:])):
+                yield f"  and {more:,} more steps, which do not change what it stands for"

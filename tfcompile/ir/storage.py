@@ -10,7 +10,7 @@ from sympy import Expr
 from tfcompile.errors import InputError, Source
 from tfcompile.format import limits
 from tfcompile.format.records import Codec, Json
-from tfcompile.ir import choices
+from tfcompile.ir import choices, estimates
 from tfcompile.ir import circuit as c
 from tfcompile.ir import graph as g
 from tfcompile.ir.curve import Curve, T
@@ -20,7 +20,8 @@ from tfcompile.ir.linear import Linear, Matrix
 _NODES = (g.One, g.Features, g.Label, g.Map, g.Product, g.Inner, g.Mean, g.Pairing, g.Attend, g.State, g.Loop, g.Result)
 _CHOICES = (choices.Choice, choices.Blend, choices.Test, choices.Branch, choices.Given, choices.When)
 _PIECES = (c.Average, c.Times, c.Squares, c.Bank, c.Clear, c.Tally, c.Votes, c.Shares, c.Lean, c.Shut, c.Gate, c.Mix)
-_TAGGED = {kind.__name__: kind for kind in (*_NODES, *_CHOICES, *_PIECES, c.Write, c.Repeat)}
+_ESTIMATES = (estimates.Agreed, estimates.Stationary, estimates.LogDet, c.Agree, c.Accept)
+_TAGGED = {kind.__name__: kind for kind in (*_NODES, *_CHOICES, *_PIECES, *_ESTIMATES, c.Write, c.Repeat)}
 
 
 class _Codec(Codec):
@@ -104,7 +105,7 @@ def load_graph(data: Json) -> g.Graph:
         raise InputError(f"the graph's nodes are out of order, unused, or nested more than {limits.DEPTH} deep")
     for node in graph.nodes:
         misfit = isinstance(node, g.Features | g.Label) and node not in graph.inputs
-        if misfit or (isinstance(node, g.Mean | g.Attend) and node.rows.end > n):
+        if misfit or (hasattr(node, "rows") and node.rows.end > n):
             raise InputError("the graph reads features, labels or rows that the data does not have")
     if any(g.free(output.form) or g.guards(output.form) for output in outputs):
         raise InputError("an output reads a loop's state outside the loop, or a branch's value outside the branch")

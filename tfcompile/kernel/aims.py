@@ -5,9 +5,9 @@ from tfcompile.ir import graph as g
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.affine import Solution, Source, solution
 from tfcompile.kernel.derivation import Bound
-from tfcompile.kernel.descent import match
+from tfcompile.kernel.descent import Curvature, curvature, match
 from tfcompile.kernel.machine import Machine
-from tfcompile.kernel.ranges import Ranges
+from tfcompile.kernel.ranges import Ranges, ball
 
 
 def source_size(ranges: Ranges, source: Source, fit: tuple[g.Form, g.Rows] | None) -> Bound:
@@ -39,7 +39,15 @@ def target(machine: Machine, loop: g.Loop) -> tuple[Solution, Bound]:
         )
     aimed, assumed = loop.aim.target.loop, machine.setting.w_norm
     size = solution_size(machine.ranges, solved, machine.setting.printer.name(aimed))
-    if assumed is not None and float(assumed) < float(size) and not aimed.free and match(aimed, aimed.phases[0]):
-        machine.findings.minimizers.append(aimed)
-        return solved, assumed
+    descent = None if aimed.free or assumed is None else match(aimed, aimed.phases[0])
+    if assumed is not None and descent is not None and float(assumed) < float(size):
+        bend = curvature(descent, machine.ranges.inside(aimed, [ball(assumed)]), lean_on_range=False)
+        if is_measurable(bend, bend.low):
+            machine.findings.minimizers.append(aimed)
+            return solved, assumed
     return solved, size
+
+
+def is_measurable(bend: Curvature, curved: Bound) -> bool:
+    """Whether steps that no model runs move enough, at this curvature, for `check` to find their fixed point."""
+    return float(bend.eta) * (float(bend.lam) + float(curved)) >= 1e-7

@@ -13,8 +13,9 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.constants import UNIT, ZERO, tidy
 from tfcompile.ir.linear import Matrix
 from tfcompile.kernel import lemmas
+from tfcompile.kernel.arithmetic import above, below
 from tfcompile.kernel.derivation import Bound
-from tfcompile.kernel.ranges import Ranges
+from tfcompile.kernel.ranges import Ranges, ball
 from tfcompile.kernel.slopes import Slope, through_scores
 
 
@@ -55,6 +56,15 @@ def match(loop: g.Loop, phase: g.Phase) -> Descent | None:
     return Descent(loop, tuple(maps), form, moving.coefficient(state), pulls)
 
 
+def windows(ranges: Ranges, loop: g.Loop, minimizer: Bound) -> dict[g.Node, tuple[float, float]]:
+    """Smooth curves are straightened outside the arguments that they get at the fixed point, which stays one."""
+    there, nodes = ranges.inside(loop, [ball(minimizer)]), g.varying(loop.phases[0].updates, loop.level)
+    spans = (
+        (node, there.of(node.argument).span) for node in nodes if isinstance(node, g.Map) and node.curve.smooth != 0
+    )
+    return {node: (below(span.low), above(span.high)) for node, span in spans}
+
+
 def is_global(descent: Descent, ranges: Ranges) -> bool:
     """Whether a fixed point that attracts a ball is the step's only one, or a minimizer over all states.
 
@@ -77,11 +87,12 @@ def is_global(descent: Descent, ranges: Ranges) -> bool:
     return proximal and all(slope.rises(-sympy.sign(sympy.Rational(number(c)))) for slope, c in slopes)
 
 
-def curvature(descent: Descent, ranges: Ranges, lean_on_range: bool) -> Curvature:
+def curvature(descent: Descent, ranges: Ranges, lean_on_range: bool, signed: bool = False) -> Curvature:
     """`ranges` is the loop's body on a convex set of states.
 
     A smooth loss curves upward a little on any bounded range. Only `lean_on_range` counts that, so that a loss which is
-    merely convex gets the convex rule, whose formula does not depend on the range.
+    merely convex gets the convex rule, whose formula does not depend on the range. `signed` says that P never
+    falls, so that the curvature is the objective's own.
     """
     setting, derivation, loop = ranges.setting, ranges.derivation, descent.loop
     name, scale = setting.printer.name(loop), UNIT
@@ -91,7 +102,9 @@ def curvature(descent: Descent, ranges: Ranges, lean_on_range: bool) -> Curvatur
     size = size if setting.number(size) > 0 else UNIT
     slopes = [Slope(ranges, mean, loop.states[0]) for _, mean in descent.pulls]
     found = [slope.range(-scale * c / size) for slope, (c, _) in zip(slopes, descent.pulls, strict=True)]
-    if descent.maps and setting.number(sum(map(sum, found))) < 0:  # P may hide a sign; a norm does not see it
+    if (
+        descent.maps and not signed and setting.number(sum(map(sum, found))) < 0
+    ):  # P may hide a sign; a norm does not see it
         scale, found = -scale, [(-most, -least) for least, most in found]
     low = high = derivation.zero
     for slope, (c, _), (least, most) in zip(slopes, descent.pulls, found, strict=True):

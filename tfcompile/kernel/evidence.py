@@ -147,10 +147,12 @@ class _Summary:
     def formula(self) -> Expr:
         findings, u = self.analysis.findings, self.analysis.setting.u.constant
         factors, step_errors = set(findings.factors.values()), findings.step_errors
-        formulas: dict[Bound, Expr] = {}
+        lefts, formulas = set(findings.left.values()), dict[Bound, Expr]()
         for step in support([self.bound]):
             if step in factors and step.lemma is not None:
                 formula = self._symbol("rho", step.value, step.about)
+            elif step in lefts and step.lemma is not lemmas.FISTA_GAP and step.lemma is not None:
+                formula = self._symbol("rest", step.value, step.about)
             else:
                 formula = step.formula([formulas[bound] for bound in step.inputs])
                 formula = formula.xreplace({u: sympy.Integer(0)}) if step.lemma is None else formula

@@ -8,9 +8,11 @@ import sympy
 
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.ir import graph as g
-from tfcompile.ir.choices import Choice, When
+from tfcompile.ir.choices import Choice, When, seen
 from tfcompile.ir.circuit import Average, Circuit, Clear, Item, Register, Repeat, Write
+from tfcompile.ir.estimates import exposed
 from tfcompile.ir.linear import row_length, single
+from tfcompile.kernel import links  # noqa: F401  (it registers the effects of its pieces)
 from tfcompile.kernel.arithmetic import precise
 from tfcompile.kernel.deciding import branch_of
 from tfcompile.kernel.derivation import Bound, best
@@ -52,6 +54,10 @@ def analyse(setting: Setting, circuit: Circuit, tables: Tables | None = None) ->
     run(machine, circuit.body)
     if len(circuit.outputs) != len(setting.graph.outputs):
         raise CheckError("the circuit and the graph have different numbers of outputs")
+    for node in exposed(setting.graph):
+        result = seen(node.value)
+        if not (isinstance(result, g.Result) and result.loop in machine.findings.gaps):
+            raise CheckError(f"{setting.printer.name(node)} is read outside the objective at its minimum")
     conclusions = []
     for output, read in zip(setting.graph.outputs, circuit.outputs, strict=True):
         if machine.form(read) is not output.form:

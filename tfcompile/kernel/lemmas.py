@@ -11,7 +11,7 @@ alpha, beta, gamma, delta, eta, rho, start = sympy.symbols("alpha beta gamma del
 epsilon = sympy.Symbol("epsilon", nonnegative=True)
 lam, low, high, least, most, before = sympy.symbols("lam low high least most before", real=True)
 p, q, r, s = sympy.symbols("p q r s", real=True)
-VECTORS = a, b, c, v = sympy.symbols("a b c v", real=True)
+VECTORS = a, b, c, v, w = sympy.symbols("a b c v w", real=True)
 x, gap = sequence, second_sequence
 
 SUM = Lemma(
@@ -317,6 +317,52 @@ SQUARING = Lemma(
     # (R + E)² − R² is R·E + E·R, which is a, plus E², which is b.
     given=(norm(a) <= 2 * A * e, norm(b) <= e**2, norm(c) <= delta),
     shows=norm(a + b + c) <= BOUND,
+)
+QUOTIENT = Lemma(
+    "quotient",
+    "At most A, over at least B, is at most A/B.",
+    (A, B),
+    A / B,
+    requires=(B > 0,),
+    given=(S * M <= A, M >= B),
+    shows=S <= BOUND,
+)
+STATIONARY = Lemma(
+    "stationary",
+    "At a distance e from its minimizer, a ridge objective exceeds its minimum by at most (β + λ)·e².",
+    (beta, lam, e),
+    (beta + lam) * e**2,
+    requires=(lam >= 0,),
+    # a holds the minimizer's residuals, and b their change when v is added to the minimizer c; its gradient is 0.
+    given=(Eq(dot(a, b) + lam * dot(c, v), 0), dot(b, b) <= beta * dot(v, v), dot(v, v) <= e**2),
+    shows=dot(a + b, a + b) + lam * dot(c + v, c + v) - dot(a, a) - lam * dot(c, c) <= BOUND,
+)
+MOMENTUM = Lemma(
+    "momentum",
+    "With the momentum (1 − h)/(1 + h), a step that errs by e takes the Lyapunov function D below √(1 − h)·D + 2e.",
+    (h, eta, lam, low, high),
+    sqrt(1 - h),
+    requires=(h > 0, 2 * h <= 1, h**2 <= eta * (lam + low), eta * (lam + high) <= 1),
+    given=((1 - h) * A**2 + 2 * e * S >= S**2,),  # D goes from A to S, by "step with momentum"
+    shows=BOUND * A + 2 * e >= S,
+)
+FISTA = Lemma(
+    "FISTA",
+    "L steps of FISTA from within A of a minimizer, that each err by e, keep its Lyapunov function below this.",
+    (A, e, L),
+    A + e * L * (L + 3) / 2,
+    given=(x(0) <= A, x(STEP + 1) ** 2 <= x(STEP) ** 2 + (STEP + 2) * e * x(STEP + 1)),  # by "step of FISTA"
+    shows=x(L) <= BOUND,
+    steps=L,
+)
+FISTA_GAP = Lemma(
+    "gap of FISTA",
+    "After L steps of size η ≤ 1/curvature on a convex loss, a Lyapunov function of at most A leaves this gap.",
+    (eta, low, high, A, L),
+    2 * A**2 / (eta * (L + 1) ** 2),
+    requires=(eta > 0, low >= 0, eta * high <= 1),
+    given=(eta * p * (L + 1) ** 2 / 2 + S**2 <= A**2,),  # p is the gap, and S a distance
+    shows=p <= BOUND,
 )
 
 ALL = {lemma.name: lemma for lemma in list(globals().values()) if isinstance(lemma, Lemma)}

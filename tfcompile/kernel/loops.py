@@ -8,13 +8,18 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Repeat
 from tfcompile.ir.linear import single
 from tfcompile.kernel.machine import Cell, Machine
+from tfcompile.kernel.momentum import momentum
 from tfcompile.kernel.rules import Carried, Rule, Run, branch_of
 from tfcompile.kernel.spectral import spectral
 from tfcompile.kernel.squaring import squaring
 from tfcompile.kernel.tied import Tied
 
 # These see all rounds at once, and only they can show that a loop comes near another's fixed point.
-_WHOLE: dict[str, Callable[[list[Rule], list[Carried]], list[Carried]]] = {"spectral": spectral, "squaring": squaring}
+_WHOLE: dict[str, Callable[[list[Rule], list[Carried]], list[Carried]]] = {
+    "spectral": spectral,
+    "squaring": squaring,
+    "momentum": momentum,
+}
 
 
 def run_loop(machine: Machine, repeat: Repeat, run: Run) -> None:

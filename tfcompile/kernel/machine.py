@@ -76,6 +76,7 @@ class Machine:
         self.ranges = Ranges(setting)
         self.cells: dict[Register, Cell] = {}
         self.findings = setting.findings
+        self.distances: dict[g.Node, Bound] = {}  # of each agreed point from the value that it stands for
         self.level = -1
         self.drifting: frozenset[Register] = frozenset()  # shared registers whose error holds at the reference alone
         self.drift, self.drift_matters = self.derivation.zero, False

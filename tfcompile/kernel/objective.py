@@ -9,13 +9,14 @@ from sympy import Expr
 
 from tfcompile.errors import CertificationError
 from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Test
 from tfcompile.ir.constants import UNIT, ZERO
 from tfcompile.ir.curve import IDENTITY, Curve
 from tfcompile.ir.linear import entries, single
 from tfcompile.ir.printer import curve_text, number
-from tfcompile.kernel import lemmas
 from tfcompile.kernel.derivation import Bound
 from tfcompile.kernel.descent import Curvature, Descent
+from tfcompile.kernel.machine import Machine
 from tfcompile.kernel.ranges import Ranges
 
 
@@ -38,24 +39,27 @@ def proximal_map(descent: Descent) -> tuple[Expr, Curve] | None:
     return (shift, curve) if high == 1 and all(curve.slopes(side)[-1] in (ZERO, UNIT) for side in (1, -1)) else None
 
 
-def gap(
-    descent: Descent, bend: Curvature, ranges: Ranges, distance: Bound, steps: Bound, error: Bound
-) -> tuple[Bound, str]:
-    """The gap within `error` of the exact last iterate, and the objective in words."""
+def claim(
+    machine: Machine, run: g.Loop, descent: Descent, bend: Curvature, ranges: Ranges, exact: Bound, error: Bound
+) -> None:
+    """Notes the gap within `error` of a point whose gap is `exact`, and the objective in words.
+
+    From here on the result of the loop that is run means the model's own weights, of which nothing may be assumed.
+    """
+    graph = machine.setting.graph
+    later = [form for loop in graph.loops if loop is not run for form in loop.operands]
+    later += [node.value for node in graph.nodes if isinstance(node, Test)]
+    if run in g.walk(later + [assumed.place.form for assumed in graph.assumed]):
+        raise CertificationError(
+            "nothing bounds the distance to this loop's minimizer, and another loop, a test or an assumption reads its "
+            "result",
+            "add an l2 penalty, or give a number of steps",
+        )
     derivation, setting, loop = ranges.derivation, ranges.setting, descent.loop
     name, eta = setting.printer.name(loop), bend.eta
     if (found := proximal_map(descent)) is None or not bend.lam.is_zero:
         raise CertificationError("the step is no proximal gradient step, so it has no objective to bound")
-    if not eta.value * bend.high.value <= 1:
-        raise CertificationError(
-            f"the step size {float(eta)!r} exceeds 1/beta = {1 / float(bend.high)!r}, "
-            "which a bound on the objective needs",
-            "lower eta, or leave it out",
-        )
     shift, curve = found
-    exact = derivation.apply(
-        lemmas.OBJECTIVE_GAP, eta, bend.low, bend.high, distance, steps, about=f"the gap of exact steps in {name}"
-    )
     corners = [ZERO, *(side * knot for side, knot, _ in curve.ramps)]
     pull = derivation.constant(sympy.Max(*(abs(t - shift - curve.ramps_at(t)) for t in corners)))
     about = f"the steepest slope of the objective of {name}"
@@ -69,4 +73,4 @@ def gap(
     if descent.maps:
         moved = "" if shift == 0 else f" + {number(shift)}"
         text += f", with the proximal map t ↦ {curve_text(curve)}{moved}; a constraint counts as met up to rounding"
-    return total, text
+    machine.findings.gaps[run] = total, text

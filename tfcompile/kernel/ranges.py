@@ -234,7 +234,7 @@ class Ranges:
             return self.outer._atom(node)
         if node not in self.known:
             with self.blame(node):
-                self.known[node] = self._derive(node, f"the norm of {self.setting.printer.name(node)}")
+                self.known[node] = self.derive(node, f"the norm of {self.setting.printer.name(node)}")
         found = self.known[node]
         return replace(found, span=self._narrowed(single(node), found.span)) if self.setting.graph.assumed else found
 
@@ -256,40 +256,40 @@ class Ranges:
         return span
 
     @singledispatchmethod
-    def _derive(self, node: g.Node, about: str) -> Range:
+    def derive(self, node: g.Node, about: str) -> Range:
         return self.unknown(node)
 
-    @_derive.register
+    @derive.register
     def _(self, node: g.One, about: str) -> Range:
         return Range(self.derivation.unit, hull(1))
 
-    @_derive.register
+    @derive.register
     def _(self, node: g.Features, about: str) -> Range:
         return ball(self.setting.x_norm)
 
-    @_derive.register
+    @derive.register
     def _(self, node: g.Label, about: str) -> Range:
         size = self.setting.y_abs
         return ball(self.setting.coordinates(node.width, size, about), around_zero(size.value))
 
-    @_derive.register
+    @derive.register
     def _(self, node: Given, about: str) -> Range:
         return self.of(node.value)
 
-    @_derive.register(Choice)
-    @_derive.register(Test)
+    @derive.register(Choice)
+    @derive.register(Test)
     def _(self, node: Choice | Test, about: str) -> Range:
         return Range(self.derivation.unit, hull(0, 1))
 
-    @_derive.register(Blend)
-    @_derive.register(When)
+    @derive.register(Blend)
+    @derive.register(When)
     def _(self, node: Blend | When, about: str) -> Range:
         parts = [self.of(form) for form in (node.candidates if isinstance(node, Blend) else node.operands)]
         largest = self.derivation.largest((part.size for part in parts), f"{about}, at one candidate")
         size = self.derivation.apply(lemmas.BLEND, self.derivation.constant(len(parts)), largest, about=about)
         return ball(size, functools.reduce(operator.or_, (part.span for part in parts)))
 
-    @_derive.register
+    @derive.register
     def _(self, node: g.Map, about: str) -> Range:
         argument = self.of(node.argument)
         span = self._ramp_values(node.curve, argument.span)
@@ -298,21 +298,21 @@ class Ranges:
         span = span + self.smooth(node).values(argument.span)
         return ball(self._by_coordinates(node.width, span, self.setting.printer.name(node)), span)
 
-    @_derive.register(g.Product)
-    @_derive.register(g.Inner)
+    @derive.register(g.Product)
+    @derive.register(g.Inner)
     def _(self, node: g.Product | g.Inner, about: str) -> Range:
         left, right = self.of(node.left), self.of(node.right)
         span = self._product_span(node.left, node.right) * hull(node.left.width if isinstance(node, g.Inner) else 1)
         return ball(self.derivation.apply(lemmas.PRODUCT, left.size, right.size, about=about), span)
 
-    @_derive.register
+    @derive.register
     def _(self, node: g.Pairing, about: str) -> Range:
         query, key = self.of(node.query), self.of(node.key)
         size = self.derivation.apply(lemmas.PRODUCT, query.size, key.size, about=about)
         return ball(size, query.span * key.span * hull(node.key.width))
 
-    @_derive.register(g.Mean)
-    @_derive.register(g.Attend)
+    @derive.register(g.Mean)
+    @derive.register(g.Attend)
     def _(self, node: g.Mean | g.Attend, about: str) -> Range:
         size = self.derivation.apply(lemmas.MEAN, *self.factor_sizes(node), about=about)
         return ball(size, self._product_span(node.weight, node.value))

@@ -7,7 +7,7 @@ from tfcompile.errors import CertificationError, CheckError
 from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Branch
-from tfcompile.ir.circuit import Invariant, Item, Repeat, Round, Write, descend
+from tfcompile.ir.circuit import Clear, Invariant, Item, Repeat, Round, Write, descend
 from tfcompile.ir.linear import single
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.derivation import Bound, Derivation
@@ -28,8 +28,9 @@ class Carried:
 
 def branch_of(machine: Machine, repeat: Repeat) -> Branch | None:
     """The branch that a loop runs in. Where that is not taken, a step leaves a state of 0 at 0."""
-    writes = (item for item in descend((repeat,)) if isinstance(item, Write))
-    return next((machine.cell(write.unit).branch for write in writes if write.unit), None)
+    writes = [item for item in descend((repeat,)) if isinstance(item, Write) and not isinstance(item.piece, Clear)]
+    witnesses = [write.unit for write in writes] or repeat.carried
+    return next(filter(None, (machine.cell(register).branch for register in witnesses if register)), None)
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Rule:
         radius = self.derivation.define("R", self.invariant.radius, about)
         self.machine.findings.largest = max(self.machine.findings.largest, float(radius))
         return radius
+
+    def drift(self) -> Bound:
+        about = f"the spread of the state of {self.name}, in units of u"
+        drift = self.derivation.define("drift", self.invariant.drift, about)
+        return self.derivation.constant(drift.constant * self.machine.setting.u.constant)
 
     def steps(self) -> Bound:
         site = self.part.site

@@ -31,8 +31,20 @@ def _derivative(formula: Expr, order: int) -> Expr:
     # A product has no terms that cancel, so its enclosure is tighter and keeps its sign. Factoring expands
     # polynomials in exp(t/q), which is slow unless the numbers are small.
     small = all(max(abs(number.p), number.q) <= 16 for number in plain.atoms(sympy.Rational))
-    factored = sympy.factor(plain) if small and sympy.count_ops(plain) < 60 else plain
+    factored = plain if sympy.count_ops(plain) >= 60 else sympy.factor(plain) if small else _factored_in_exp(plain)
     return factored if sympy.count_ops(factored) <= sympy.count_ops(plain) + 4 else plain
+
+
+def _factored_in_exp(formula: Expr) -> Expr:
+    """As a rational function of one exponential, if it is one of low degree."""
+    calls = sorted((call for call in formula.atoms(sympy.exp) if call.has(T)), key=sympy.default_sort_key)
+    for base in calls:
+        powers, stand_in = [sympy.cancel(call.args[0] / base.args[0]) for call in calls], sympy.Dummy(positive=True)
+        if all(power.is_Integer and abs(power) <= 8 for power in powers):
+            plain = formula.xreplace({call: stand_in**power for call, power in zip(calls, powers, strict=True)})
+            if not plain.has(T) and plain.is_rational_function(stand_in):
+                return sympy.factor(plain).xreplace({stand_in: base})
+    return formula
 
 
 def direction(formula: Expr) -> int:
@@ -88,7 +100,7 @@ class Smooth:
             raise CertificationError(
                 f"{self.formula} is not smooth and bounded for every t from {below(x.low):.4g} to {above(x.high):.4g}, "
                 "which is the range of its argument",
-                "clip the argument, or narrow the assumptions",
+                "keep the argument from there with tfc.assume or tfc.clip, or narrow the assumptions",
             ) from None
 
 

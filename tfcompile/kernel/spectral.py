@@ -68,10 +68,12 @@ class _Spectral:
 
     def _supremum(self, name: str, top: float, recurrence: Recurrence, about: str, squared: bool = False) -> Bound:
         """From the nodes to the whole interval. Six digits keep another machine's last bits out of it."""
-        derivation, degree = self.derivation, recurrence.degree * (1 + squared)
+        derivation = self.derivation
         rounded = float(decimal.Context(6, decimal.ROUND_CEILING).create_decimal(float(top) * (1 + 1e-12)))
         leaf = derivation.define(name, rounded, f"{about}, at the Chebyshev nodes of the spectrum")
-        sizes = (derivation.constant(count) for count in (degree, recurrence.nodes))
+        sizes = (
+            derivation.constant(count) for count in (1 + squared, recurrence.nodes // recurrence.degree)
+        )  # the ratio counts
         bound = derivation.apply(lemmas.SUPREMUM, leaf, *sizes, about=about)
         return derivation.apply(lemmas.SPECTRUM, bound, about=about) if squared else bound
 
@@ -97,7 +99,8 @@ class _Spectral:
                 terms.append(self._carried(factor, error, f"what the errors of {origin} come to"))
         error = derivation.total(*terms, about=f"the errors of the steps of {name}")
         about = f"the error of any state of {name}"
-        each = zip(map(derivation.constant, [1, *counts]), [self.first, *deltas], strict=True)
+        lengths = [self.rule.steps()] if len(counts) == 1 else list(map(derivation.constant, counts))
+        each = zip([derivation.unit, *lengths], [self.first, *deltas], strict=True)
         largest = self._supremum("P", found.largest, recurrence, f"how far any error of {name} is carried")
         worst = self._carried(largest, derivation.weighted(each, about), about)
         farthest = self._response(found.farthest.tolist(), recurrence, f"the norm of any exact state of {name}")

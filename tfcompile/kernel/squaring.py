@@ -2,6 +2,7 @@
 
 The first state z is per row and stands for R = c·I − A, with A·v = b·mean(z·⟨x, v⟩). The step z ← 2c·z − A·z squares R,
 whatever errors z holds. A second state may follow with w ← (I + R)·w: then k steps do the work of 2ᵏ steps of descent.
+Or it may add up multiples of the traces of A.
 """
 
 from dataclasses import dataclass
@@ -11,8 +12,8 @@ from sympy import Expr
 from tfcompile.errors import CheckError
 from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Average, Bank, Clear, Write
-from tfcompile.ir.constants import tidy
-from tfcompile.ir.linear import Matrix
+from tfcompile.ir.constants import ZERO, tidy
+from tfcompile.ir.linear import Matrix, entries, matrix
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.affine import Reader
 from tfcompile.kernel.aims import target
@@ -28,6 +29,9 @@ class Squaring:
     start: Expr  # z starts as this times x
     b: Expr
     constants: tuple[Expr, ...]  # c, for each phase
+    traces: tuple[
+        tuple[Expr, ...], ...
+    ] = ()  # for each phase, the multiples of mean ⟨x, z⟩ that the second state gains
 
 
 def steps_of(x: g.Form, rows: g.Rows, b: Expr, c: Expr, states: tuple[g.State, ...]) -> tuple[g.Form, ...]:
@@ -43,10 +47,26 @@ def steps_of(x: g.Form, rows: g.Rows, b: Expr, c: Expr, states: tuple[g.State, .
     return tuple(v.times(keep) - applied(v).times(b) for keep, v in pairs)
 
 
+def traced(x: g.Form, rows: g.Rows, column: tuple[Expr, ...], states: tuple[g.State, ...]) -> g.Form:
+    """The update of a second state that adds up traces."""
+    weights = matrix(len(column), x.width, {(i, j): c for i, c in enumerate(column) for j in range(x.width)})
+    return g.form(states[1]) + g.form(g.Mean(rows, x, g.form(states[0]))).times(weights, len(column))
+
+
+def _column(update: g.Form, state: g.State) -> tuple[Expr, ...]:
+    first = {i: c for atom, weights in update if atom is not state for i, j, c in entries(weights, 1) if j == 0}
+    return tuple(first.get(i, ZERO) for i in range(state.width))
+
+
 def match(loop: g.Loop) -> Squaring | None:
     z, first = loop.states[0], loop.phases[0].updates[0]
     pairings = [node for node in g.varying([first], loop.level) if isinstance(node, g.Pairing)]
-    if loop.endless or len(loop.states) != 1 + (loop.aim is not None) or len(pairings) != 1 or len(first.terms) != 2:
+    if (
+        loop.endless
+        or not 1 + (loop.aim is not None) <= len(loop.states) <= 2
+        or len(pairings) != 1
+        or len(first.terms) != 2
+    ):
         return None
     x, rows, b = pairings[0].key, pairings[0].rows, next(c for atom, c in first if atom is not z)
     keeps: list[Expr] = [phase.updates[0].coefficient(z) for phase in loop.phases]
@@ -58,12 +78,18 @@ def match(loop: g.Loop) -> Squaring | None:
         or b.is_zero is not False
     ):
         return None
-    if any(state.width != x.width for state in loop.states) or (loop.aim is not None and loop.aim.index != 1):
+    constants, aim = tuple(keep / 2 for keep in keeps), loop.aim
+    squared = loop.states if aim else loop.states[:1]
+    if any(state.width != x.width for state in squared) or (aim is not None and aim.index != 1):
         return None
-    constants = tuple(keep / 2 for keep in keeps)
-    if any(p.updates != steps_of(x, rows, -b, c, loop.states) for p, c in zip(loop.phases, constants, strict=True)):
-        return None
-    return Squaring(x, rows, start, -b, constants)
+    wanted, columns = [steps_of(x, rows, -b, c, squared) for c in constants], []
+    if len(squared) < len(loop.states):
+        if loop.starts[1].terms or loop.states[1].per_row or any(phase.count != 1 for phase in loop.phases):
+            return None
+        columns = [_column(phase.updates[1], loop.states[1]) for phase in loop.phases]
+        wanted = [(*z, traced(x, rows, column, loop.states)) for z, column in zip(wanted, columns, strict=True)]
+    matches = wanted == [phase.updates for phase in loop.phases]
+    return Squaring(x, rows, start, -b, constants, tuple(columns)) if matches else None
 
 
 def squaring(rules: list[Rule], states: list[Carried]) -> list[Carried]:
@@ -119,6 +145,9 @@ class _Squares:
         self.errors = [states[0].error] * 2  # of z: the root mean square over the rows, and the largest
         self.off = derivation.times(self.pull, states[0].error, f"the error of the matrix in {self.name}")
         self.aim, self.stray = derivation.zero, derivation.zero  # ‖w*‖, and ‖w − (I − R)·w*‖ with the computed R
+        self.summed = derivation.zero  # the norm of the exact sum of traces; `stray` is then its error
+        if found.traces:
+            self.stray = states[1].error
         if rule.loop.aim is not None:
             solved, self.aim = target(self.machine, rule.loop)
             start = Reader(-1, solved.fit).steady(rule.loop.starts[1])
@@ -146,7 +175,7 @@ class _Squares:
         derivation, name, unit = self.derivation, self.name, self.derivation.unit
         about, exact = f"the norm of the computed state of {name}", self._exact_sizes()
         follow = self._plus(unit.constant, f"how far a step of {name} stretches its second state")
-        w = derivation.weighted([(unit, self.stray), (follow, self.aim)], about)
+        w = derivation.weighted([(unit, self.stray), (follow, self.aim), (unit, self.summed)], about)
         ends = []
         for size, error in zip(exact, self.errors, strict=True):
             sizes = [derivation.total(size, error, about=about), w][: len(rule.loop.states)]
@@ -162,6 +191,8 @@ class _Squares:
         if rule.loop.aim is not None:
             terms = [(follow, self.stray), (unit, ends[0][1].error), (fresh, self.aim), (gap, self.aim)]
             self.stray = derivation.weighted(terms, f"the errors of the steps of {name}")
+        if self.found.traces:
+            self._add_trace(self.found.traces[rule.index], ends[0][1].error)
         about = f"the error of the matrix in {name}"
         squared = derivation.apply(lemmas.SQUARING, self.norm, self.off, fresh, about=about)
         about = f"the norm of the matrix in {name}"
@@ -169,6 +200,16 @@ class _Squares:
         norm = derivation.apply(lemmas.PRODUCT, self.norm, self.norm, about=about)
         self.norm, self.off, self.c = derivation.total(norm, gap, about=about), squared, following
         self.machine.findings.progress.setdefault(rule.part.site, []).append(self.states()[-1].error)
+
+    def _add_trace(self, column: tuple[Expr, ...], rounding: Bound) -> None:
+        """A trace is at most the width times the matrix's norm."""
+        derivation, setting, about = self.derivation, self.machine.setting, f"the sum of the traces in {self.name}"
+        weights = matrix(len(column), 1, {(i, 0): c / self.found.b for i, c in enumerate(column)})
+        gain = derivation.times(derivation.constant(setting.count(self.found.x.width)), setting.gain(weights), about)
+        terms = [(derivation.unit, self.summed), (gain, derivation.constant(self.c)), (gain, self.norm)]
+        self.summed = derivation.weighted(terms, about)
+        terms = [(derivation.unit, self.stray), (gain, self.off), (derivation.unit, rounding)]
+        self.stray = derivation.weighted(terms, f"the error of {about}")
 
     def states(self) -> list[Carried]:
         derivation, machine = self.derivation, self.machine
@@ -179,6 +220,8 @@ class _Squares:
             terms = [(derivation.unit, left), (self.off, self.aim), (derivation.unit, self.stray)]
             error = derivation.weighted(terms, f"the distance of {self.name} from its aim")
             states.append(Carried(ball(self.aim), error, machine.apart(self.stray, self.name)))
+        elif self.found.traces:
+            states.append(Carried(ball(self.summed), self.stray, machine.apart(self.stray, self.name)))
         sizes = (float(state.range.size) + float(state.error) for state in states)
         machine.findings.largest = max(machine.findings.largest, *sizes)
         return states

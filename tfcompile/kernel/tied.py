@@ -8,12 +8,10 @@ import contextlib
 from collections.abc import Iterator
 
 from tfcompile.errors import CertificationError, CheckError
-from tfcompile.ir import graph as g
-from tfcompile.ir.choices import Test
 from tfcompile.kernel import lemmas, objective
-from tfcompile.kernel.arithmetic import Overflow, above, below
+from tfcompile.kernel.arithmetic import Overflow
 from tfcompile.kernel.derivation import Bound, best
-from tfcompile.kernel.descent import Curvature, Descent, curvature, is_global, match
+from tfcompile.kernel.descent import Curvature, Descent, curvature, is_global, match, windows
 from tfcompile.kernel.machine import Spread
 from tfcompile.kernel.ranges import Ranges, ball
 from tfcompile.kernel.rules import Carried, Rule, accumulate
@@ -71,14 +69,8 @@ class Tied(Rule):
         return machine.setting.w_norm
 
     def _body(self, radius: Bound, minimizer: Bound | None) -> Ranges:
-        """Smooth curves are straightened outside the arguments that they get at the fixed point, which stays one."""
         body = self.machine.ranges.inside(self.loop, [ball(radius)] * len(self.loop.states))
-        if minimizer is not None:
-            there = self.machine.ranges.inside(self.loop, [ball(minimizer)])
-            for node in g.varying(self.phase.updates, self.loop.level):
-                if isinstance(node, g.Map) and node.curve.smooth != 0:
-                    span = there.of(node.argument).span
-                    body.windows[node] = below(span.low), above(span.high)
+        body.windows = {} if minimizer is None else windows(self.machine.ranges, self.loop, minimizer)
         return body
 
     def _factor(self, body: Ranges, bend: Curvature | None, must_contract: bool) -> Bound:
@@ -115,8 +107,7 @@ class Tied(Rule):
     def _step_errors(self, body: Ranges, states: list[Carried], steps: Bound) -> tuple[list[Carried], Spread | None]:
         """One step from an exact state; and the spread, if the step reads other tokens' copies of the state."""
         machine, derivation, name = self.machine, self.derivation, self.name
-        drift = derivation.define("drift", self.invariant.drift, f"the spread of the state of {name}, in units of u")
-        ends, matters = self.from_exact(body, derivation.constant(drift.constant * machine.setting.u.constant))
+        ends, matters = self.from_exact(body, self.drift())
         if not matters:
             return ends, None
         shared = [index for index, state in enumerate(self.loop.states) if not state.per_row]
@@ -153,18 +144,16 @@ class Tied(Rule):
     def _claim_objective(
         self, descent: Descent | None, bend: Curvature | None, body: Ranges, distance: Bound, steps: Bound, error: Bound
     ) -> None:
-        """From here on the loop's result means the query token's own copy, of which nothing else may be assumed."""
         assert descent is not None and bend is not None  # an assumed minimizer needs a descent step
-        graph = self.machine.setting.graph
-        later = [form for loop in graph.loops if loop is not self.loop for form in loop.operands]
-        later += [node.value for node in graph.nodes if isinstance(node, Test)]
-        if self.loop in g.walk(later + [assumed.place.form for assumed in graph.assumed]):
+        if not bend.eta.value * bend.high.value <= 1:
             raise CertificationError(
-                "nothing bounds the distance to this loop's minimizer, and another loop, a test or an assumption "
-                "reads its result",
-                "add an l2 penalty, or give a number of steps",
+                f"the step size {float(bend.eta)!r} exceeds 1/beta = {1 / float(bend.high)!r}, "
+                "which a bound on the objective needs",
+                "lower eta, or leave it out",
             )
-        self.machine.findings.gaps[self.loop] = objective.gap(descent, bend, body, distance, steps, error)
+        about = f"the gap of exact steps in {self.name}"
+        exact = self.derivation.apply(lemmas.OBJECTIVE_GAP, bend.eta, bend.low, bend.high, distance, steps, about=about)
+        objective.claim(self.machine, self.loop, descent, bend, body, exact, error)
 
 
 def _only_slow(bend: Curvature) -> bool:

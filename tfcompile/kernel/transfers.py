@@ -44,7 +44,7 @@ class Recurrence:
 
     @property
     def nodes(self) -> int:
-        return 4 * self.degree + 4
+        return 4 * self.degree
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from typing import Any
 
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Blend, Branch, Choice, Given, Test, When
-from tfcompile.ir.rewriting import rebuilt
+from tfcompile.ir.estimates import Agreed
+from tfcompile.ir.rewriting import Rebuilder
 from tfcompile.language.context import current, fail
 from tfcompile.language.operations import at_least_zero
 from tfcompile.language.values import Value, lift, operation
@@ -62,14 +63,17 @@ def when(test: Any, then: Any, otherwise: Any, name: str | None = None) -> Any:
 
 def _inside(branch: Branch, forms: list[g.Form], common: set[g.Node]) -> list[g.Form]:
     """The branch gets its own view of the data, and of the costly results that are computed whatever the test says."""
+    # A loop that stands for another, or is at its minimum, is checked against that loop as it stands.
+    linked = [node.aim.target for node in g.walk(forms) if isinstance(node, g.Loop) and node.aim]
+    common = common - {*linked, *(atom for node in g.walk(forms) if isinstance(node, Agreed) for atom in node.children)}
     entries = [
         node
         for node in g.walk(forms)
         if isinstance(node, g.Features | g.Label)
         or (node in common and isinstance(node, g.Result | Choice | Blend | When) and not (node.guards or node.free))
     ]
-    forms, changed = rebuilt(forms, {node: Given(g.form(node), branch) for node in entries})
-    current().inherit(changed)
+    forms = (rebuild := Rebuilder({node: g.form(Given(g.form(node), branch)) for node in entries}))(forms)
+    current().inherit(rebuild.built)
     return forms
 
 

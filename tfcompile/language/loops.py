@@ -48,7 +48,7 @@ def stands_for(result: Any, fixed_point: Any) -> Value:
         fail("tfc.stands_for needs a result of tfc.repeat, and then one of tfc.iterate without steps")
     if (own.width, own.per_row) != (target.width, target.per_row):
         fail(f"{result!r} cannot stand for {fixed_point!r}")
-    node = own.loop.changed(aim=g.Aim(own.index, target))
+    node = own.loop.changed(aim=g.Aim(own.index, target, ()))
     current().inherit({own.loop: node})
     return derived(single(g.Result(node, own.index)), result.scalar, result, fixed_point)
 

@@ -9,7 +9,7 @@ from tfcompile.format.weights import Array
 from tfcompile.ir.constants import exact
 from tfcompile.ir.curve import RELU
 from tfcompile.ir.linear import zero
-from tfcompile.language.context import current, fail
+from tfcompile.language.context import ACTIVE, Trace, current, fail
 from tfcompile.language.values import Value, joined, lift
 
 
@@ -71,6 +71,7 @@ def at_least_zero(name: str, value: Any, strictly: bool = False) -> Any:
 
 def seeded(shape: int | tuple[int, ...], seed: int = 0, scale: float = 1.0) -> Array:
     """A constant vector or matrix of normal draws, to six decimals. A seed gives the same draws in every release."""
-    sizes = [current().whole("a constant's size", size, 1) for size in (shape if isinstance(shape, tuple) else [shape])]
-    draws = np.random.RandomState(current().whole("a seed", seed, 0) % 2**32).standard_normal(sizes)
+    whole = ACTIVE.get(Trace(1, 1)).whole  # a reference may ask for them outside a program
+    sizes = [whole("a constant's size", size, 1) for size in (shape if isinstance(shape, tuple) else [shape])]
+    draws = np.random.RandomState(whole("a seed", seed, 0) % 2**32).standard_normal(sizes)
     return np.round(draws * float(at_least_zero("scale", scale)), 6)

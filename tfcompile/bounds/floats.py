@@ -35,7 +35,7 @@ class Estimates:
                 self.users.setdefault(used, []).append(step)
 
     def at(self, changes: Mapping[Expr, Any]) -> Array:
-        """(goals, cases), where each change is a number or has one for every case."""
+        """(goals, cases), where each change, of a symbol or a bound, is a number or has one for every case."""
         values = self._changed(changes)
         cases = max((np.size(value) for value in changes.values()), default=1)
         found = [np.broadcast_to(values[goal], cases) for goal in self.goals]
@@ -51,9 +51,9 @@ class Estimates:
             fresh = set(self.users.get(pending.pop(), ())) - reached
             reached |= fresh
             pending += fresh
-        values = dict(self.values)
+        values = self.values | {bound: value for bound, value in changes.items() if isinstance(bound, Bound)}
         with np.errstate(all="ignore"):
-            for step in sorted(reached, key=lambda step: step.index):
+            for step in sorted(reached - changes.keys(), key=lambda step: step.index):
                 if step.lemma is not None:
                     values[step] = _apply(step.lemma, [values[bound] for bound in step.inputs])
                     continue

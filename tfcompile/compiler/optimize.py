@@ -1,0 +1,197 @@
+"""`--optimize`: puts a shallower loop in the place of each fixed point, and keeps the shallowest form that certifies.
+
+The new loop only stands for the old one, which stays in the graph as its meaning. The checker verifies the link.
+"""
+
+import contextlib
+import decimal
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import sympy
+from sympy import Expr
+
+from tfcompile.bounds.planner import Problem, first_fitting, plan
+from tfcompile.bounds.step_sizes import Guessing, curvature_for, has_one_basin, is_flat
+from tfcompile.compiler.lower import lower
+from tfcompile.errors import CertificationError, ToleranceError
+from tfcompile.format import limits
+from tfcompile.format.assumptions import Assumptions
+from tfcompile.ir import graph as g
+from tfcompile.ir.circuit import Circuit, Repeat, Times, Write, descend
+from tfcompile.ir.constants import UNIT
+from tfcompile.ir.estimates import Agreed
+from tfcompile.ir.linear import zero
+from tfcompile.ir.rewriting import rewritten
+from tfcompile.kernel import momentum, squaring
+from tfcompile.kernel.affine import solution
+from tfcompile.kernel.aims import solution_size
+from tfcompile.kernel.arithmetic import precise
+from tfcompile.kernel.objective import proximal_map
+from tfcompile.kernel.setting import Setting
+
+_RETRIES = 3
+
+
+@dataclass(frozen=True)
+class Target:
+    assumptions: Assumptions
+    dtype: str
+    functions: str
+
+    def setting(self, graph: g.Graph) -> Setting:
+        return Setting(graph, self.assumptions, self.dtype)
+
+    def problem(self, graph: g.Graph) -> Problem:
+        return Problem(lambda: self.setting(graph), lambda counts: lower(graph, counts, self.functions))
+
+
+def _rounded(value: float, digits: int = 4) -> Expr:
+    return sympy.Rational(str(decimal.Context(digits, decimal.ROUND_DOWN).create_decimal(value * (1 - 1e-7))))
+
+
+class _Rewriter:
+    """`squarings` caps the steps of squaring, and 0 forbids it. `effort` lengthens FISTA."""
+
+    def __init__(self, graph: g.Graph, target: Target, eps: float, squarings: int, effort: float = 1) -> None:
+        self.setting, self.eps, self.squarings, self.effort = target.setting(graph), eps, squarings, effort
+        self.functions, self.lefts, self.guesses = target.functions, dict[g.Loop, list[float]](), dict[g.Loop, int]()
+        self.assumptions = target.assumptions
+        self.reach = max(float(self.setting.x_norm), 1) / eps
+        self.graph = rewritten(graph, self._replaced)
+
+    def _replaced(self, node: g.Node) -> g.Node:
+        if not (isinstance(node, g.Result) and node.loop.endless and not node.free):
+            return node
+        if node.loop not in self.setting.graph.nodes:  # it reads a loop that has been rewritten
+            named = g.Named("result", g.form(node), False)
+            graph = g.Graph(self.setting.graph.d, self.setting.graph.n, self.setting.graph.k, (named,), {})
+            self.setting = Setting(graph, self.assumptions, "float64")
+        for rewrite in (self._by_squaring, self._by_momentum):
+            with contextlib.suppress(CertificationError):
+                if (found := rewrite(node)) is not None:
+                    return found
+        return node
+
+    def _by_squaring(self, result: g.Result) -> g.Node | None:
+        if not self.squarings or (solved := solution(result)) is None or not solved.lam.is_Rational:
+            return None
+        (x, rows), ranges = solved.fit, Guessing(self.setting)
+        size = min(float(solution_size(ranges, solved, "the loop")), float(self.setting.w_norm or math.inf))
+        low, high = (float(end) + float(solved.lam) for end in ranges.spectrum(x, rows))
+        eta = _rounded(2 / (low + high), 7)
+        c, rate, lefts = 1 - eta * solved.lam, max(1 - float(eta) * low, float(eta) * high - 1, 1e-3), [size]
+        if not (rate < 1 and c > 0):
+            return None
+        while len(lefts) <= min(self.squarings, 60) and (len(lefts) == 1 or lefts[-1] * self.reach > 1e-7):
+            lefts.append(size * (rate := rate * rate))
+        states = g.State(0, 0, x.width, True), g.State(0, 1, x.width, result.per_row)
+        phases: list[g.Phase] = []
+        for _ in lefts[1:]:
+            phases.append(g.Phase(1, squaring.steps_of(x, rows, UNIT, c, states)))
+            c = sympy.Rational(max(float(c**2), 1e-30))
+        phases = [g.Phase(len(phases), phases[0].updates)] if solved.lam == 0 else phases
+        start = zero(x.width)
+        for source, share in solved.sources.items():
+            start += (g.form(g.Mean(rows, source.form, x)) if source.pulled else source.form).times(eta * share)
+        loop = g.Loop(states, (x.times(eta), start), tuple(phases), None, None, g.Aim(1, result, ()))
+        self.lefts[loop] = lefts
+        return g.Result(loop, 1)
+
+    def _by_momentum(self, result: g.Result) -> g.Node | None:
+        source, setting = result.loop, self.setting
+        step = momentum.proximal(source)
+        found = curvature_for(setting, source, None) if step and has_one_basin(setting, step.descent) else None
+        if step is None or found is None:
+            return None
+        bend, size = found[0], float(setting.w_norm or setting.y_abs)
+        low, high = (float(bend.eta) * (float(bend.lam) + float(end)) for end in (bend.low, bend.high))
+        states, starts, factor = momentum.states_of(source), source.starts * 2, _rounded(1 / max(high, 1e-300))
+        if is_flat(setting, step.descent):
+            eta = float(bend.eta) * float(factor)
+            count = math.ceil(self.effort * 1.02 * size * math.sqrt(2 / (eta * self.eps)))
+            if setting.w_norm is None or proximal_map(step.descent) is None or not 4 < count <= limits.PHASES:
+                return None
+            phases = (g.Phase(1, momentum.updates_of(step, factor, b, None)[0]) for b in momentum.schedule(count))
+            loop = g.Loop(states, starts, tuple(phases), None, None, g.Aim(0, result, (factor,)))
+            return Agreed(g.form(g.Result(loop, 0)), g.Rows(((0, setting.graph.n, 1),)))
+        if low <= 0 or (q := _rounded(math.sqrt(low * float(factor)))) > 0.5:
+            return None
+        steps = 2 * math.log(max(2 * size * self.reach / q, 2)) / float(q)
+        if steps * -math.log(max(abs(1 - low), abs(1 - high), 1e-9)) > math.log(max(size * self.reach, 2)):
+            return None  # plain steps are as fast
+        beta, rows = (1 - q) / (1 + q), step.descent.pulls[0][1].rows if self._mixes_copies(result) else None
+        phase = g.Phase(None, momentum.updates_of(step, factor, beta, rows)[0])
+        loop = g.Loop(states, starts, (phase,), None, None, g.Aim(0, result, (factor, beta)))
+        self.guesses[loop] = math.ceil(steps)
+        return g.Result(loop, 0)
+
+    def _mixes_copies(self, result: g.Result) -> bool:
+        """Whether a step reads the state on the side of the keys."""
+        graph, named = self.setting.graph, g.Named("result", g.form(result), False)
+        items = descend(lower(g.Graph(graph.d, graph.n, graph.k, (named,), {}), {}, self.functions).body)
+        (repeat,) = (item for item in items if isinstance(item, Repeat) and item.loop is result.loop)
+        return any(isinstance(item, Write) and isinstance(item.piece, Times) for item in repeat.rounds[0].body)
+
+
+@precise
+def optimized(graph: g.Graph, target: Target, eps: float) -> tuple[g.Graph, Circuit]:
+    forms: list[tuple[g.Graph, Circuit]] = []
+    failures: list[CertificationError] = []
+    attempts: list[Callable[[], tuple[g.Graph, Circuit] | None]] = [
+        lambda: _with_squaring(graph, target, eps),
+        lambda: None if forms else _planned(graph, target, eps, 0),
+        lambda: (graph, plan(target.problem(graph), eps)),
+    ]
+    for attempt in attempts:
+        try:
+            forms += filter(None, [attempt()])
+        except CertificationError as error:
+            failures.append(error)
+    if not forms:
+        raise min(reversed(failures), key=lambda error: error.best if isinstance(error, ToleranceError) else math.inf)
+    return min(reversed(forms), key=lambda form: form[1].layers)
+
+
+def _with_squaring(graph: g.Graph, target: Target, eps: float) -> tuple[g.Graph, Circuit] | None:
+    """With more than enough steps first, whose derivation then says how many are enough."""
+    longest = _Rewriter(graph, target, eps, 60)
+    if not longest.lefts:
+        return None
+    counts = range(1, max(map(len, longest.lefts.values())))
+    proposals = [{loop: lefts[min(k, len(lefts) - 1)] for loop, lefts in longest.lefts.items()} for k in counts]
+    place = first_fitting(target.problem(longest.graph), eps, proposals)
+    return _planned(graph, target, eps, _enough(longest) if place is None else counts[place])
+
+
+def _enough(rewriter: _Rewriter) -> int:
+    return (
+        max((sum(left * rewriter.reach > 0.1 for left in lefts) for lefts in rewriter.lefts.values()), default=0) or 1
+    )
+
+
+def _planned(graph: g.Graph, target: Target, eps: float, squarings: int) -> tuple[g.Graph, Circuit] | None:
+    tried = [graph]
+    for attempt in range(_RETRIES):
+        new = _Rewriter(graph, target, eps, squarings and squarings + attempt, 1.25**attempt).graph
+        if new in tried:
+            break
+        tried.append(new)
+        try:
+            return new, plan(target.problem(new), eps)
+        except ToleranceError as error:
+            if attempt == _RETRIES - 1 or "more steps" not in error.hint:
+                raise
+    return None
+
+
+@precise
+def estimated_layers(graph: g.Graph, target: Target, eps: float) -> int | None:
+    """Without a derivation; None unless every fixed point can be rewritten."""
+    rewriter = _Rewriter(graph, target, eps, _enough(_Rewriter(graph, target, eps, 60)))
+    problem = target.problem(rewriter.graph)
+    endless: Mapping[str, g.Loop] = {part.site: loop for loop, _, part in problem.rounds() if loop.endless}
+    if any(loop not in rewriter.guesses for loop in endless.values()):
+        return None
+    return problem.lower({site: rewriter.guesses[loop] for site, loop in endless.items()}).layers
