@@ -119,7 +119,7 @@ def test_an_objective_claim_prints_no_bound(call, data):
 
 def test_the_reporting_commands(call, data):
     assert [entry["name"] for entry in json.loads(call("list --json"))] == sorted(
-        models.PROGRAMS + models.SELECTORS + models.IN_THE_CORE
+        (*models.PROGRAMS, *models.SELECTORS, *models.IN_THE_CORE, "bayes_mixture")
     )
     assert "ridge(lam=0.1" in call("list")
     assert "ridge.py:" in call("inspect model") and "w[1]" in json.loads(call("inspect model --json"))["channels"]
@@ -171,3 +171,13 @@ def test_an_own_program_with_arrays_and_two_labels_without_a_certificate(call):
         row["error"] for row in values
     ) < 1e-12
     assert "no such file" in call("compile own.py:mixed -p P=none.npy -o m", 2)[1].lower()
+
+
+def test_a_deep_compile_says_what_optimizing_would_give(call, monkeypatch, capsys):
+    command = "compile least_squares --d 2 --n 8 --spectrum 0.01 2 --json -o m"
+    monkeypatch.setattr(sys, "argv", ["tfcompile", *command.split()])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    said = capsys.readouterr().err
+    layers = json.loads(call(command + " --optimize"))["layers"]
+    assert any(f"--optimize would take about {layers + more} layers" in said for more in (0, 1))

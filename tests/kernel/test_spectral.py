@@ -78,7 +78,7 @@ def test_the_distance_to_the_solution_is_sound_and_tight(schedule, data):
 
 
 def test_the_falsifier_comes_near_the_bound_on_that_distance():
-    model = models.small("heavy_ball", limit=True, steps=6, eps=1.0)
+    model = models.small("heavy_ball", limit=True, steps=6, eps=2.0)
     assert 0.8 < tfc.falsify(model, examples=8, steps=2).ratio <= 1
 
 

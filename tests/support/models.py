@@ -23,13 +23,14 @@ def shipped(name):
 
 
 @functools.cache
-def _checkpoint(name, assume, eps, functions, params):
-    return tfc.compile(shipped(name), dict(params), assume=assume, eps=eps, functions=functions).checkpoint()
+def _checkpoint(name, assume, eps, functions, optimize, params):
+    options = {"assume": assume, "eps": eps, "functions": functions, "optimize": optimize}
+    return tfc.compile(shipped(name), dict(params), **options).checkpoint()
 
 
-def small(name, assume=SMALL, eps=1e-2, functions="mlp", **params):
+def small(name, assume=SMALL, eps=1e-2, functions="mlp", optimize=False, **params):
     """A fresh module, so that a test may edit it."""
-    return tfc.Transformer(_checkpoint(name, assume, eps, functions, tuple(params.items())))
+    return tfc.Transformer(_checkpoint(name, assume, eps, functions, optimize, tuple(params.items())))
 
 
 def report(model):

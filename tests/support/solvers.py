@@ -13,6 +13,16 @@ def _newton(gradient, hessian, d):
     return w
 
 
+def bayes(X, y, sigmas):
+    """The posterior mean of w and the posterior over noise levels, from the n-by-n covariance of the labels."""
+    prior = X @ X.swapaxes(-1, -2) / X.shape[-1]
+    covariances = np.array([prior + sigma**2 * np.eye(X.shape[-2]) for sigma in sigmas])
+    duals = np.linalg.solve(covariances, y[..., None])
+    posterior = special.softmax(-((y * duals[..., 0]).sum(axis=-1) + np.linalg.slogdet(covariances)[1]) / 2, axis=0)
+    fits = (X.swapaxes(-1, -2) @ duals)[..., 0] / X.shape[-1]
+    return (posterior[..., None] * fits).sum(axis=0), np.moveaxis(posterior, 0, -1)
+
+
 def predict(name, X, y, queries, lam=0.1, l1=0.1, l2=0.1, delta=1.0, intercept=False):
     n, exact = len(X), {"fit_intercept": intercept, "tol": 1e-15, "max_iter": 10**6}
     estimators = {

@@ -74,7 +74,8 @@ def first_fitting(problem: Problem, eps: float, proposals: Sequence[Mapping[g.Lo
     for loop, _, part in reversed(problem.rounds()):
         sites[loop] = part.site
     lefts = trade.analysis.findings.left
-    return trade.first_fitting(eps, {lefts[sites[loop]]: [p[loop] for p in proposals] for loop in proposals[0]})
+    run = [loop for loop in proposals[0] if loop in sites]
+    return trade.first_fitting(eps, {lefts[sites[loop]]: [p[loop] for p in proposals] for loop in run})
 
 
 def strategies(problem: Problem) -> Iterator[dict[str, str]]:
@@ -169,7 +170,9 @@ class _Search:
             if trade.floor >= eps:
                 break
             counts, errors = trade.choose(eps, share)
-            circuit, analysis = settle(problem.setting, problem.circuit(counts, circuit.plan), imagined(errors))
+            analysis = trade.analysis
+            if counts or errors:
+                circuit, analysis = settle(problem.setting, problem.circuit(counts, circuit.plan), imagined(errors))
             if errors:
                 circuit, analysis = settle(problem.setting, circuit, Builder(errors))
             unmet = [needed for needed in analysis.setting.derivation.requirements if needed.kind in DECISIONS]

@@ -31,6 +31,12 @@ class Rebuilder:
         return tuple(map(self._change, value)) if isinstance(value, tuple) else value
 
 
+def in_step(forms: Sequence[g.Form], level: int, replaced: Mapping[g.Node, g.Form]) -> Rebuilder:
+    """For a loop's step. What it does not change is left alone: another loop in there has states of the same names."""
+    steady = {node: g.form(node) for node in g.walk(forms) if level not in node.free}
+    return Rebuilder(steady | dict(replaced))
+
+
 def rewritten(graph: g.Graph, then: Callable[[g.Node], g.Node]) -> g.Graph:
     """What is new in a node's place gets that node's source line."""
     rebuild = Rebuilder({}, then)

@@ -117,17 +117,20 @@ class Reader:
         steady = node.weight.only(lambda atom: self.level not in atom.free)
         if isinstance(node, g.Attend) and steady.terms:
             raise _Nonlinear
-        total = _source(steady, True)
+        total: Row = {}
         for atom, c in node.weight - steady:
             if isinstance(node, g.Attend) and isinstance(atom, g.Pairing):
                 key, query = atom.key, atom.query
             elif isinstance(node, g.Mean) and isinstance(atom, g.Inner) and not atom.right.per_row:
-                key, query = atom.operands
+                key, query = atom.left, atom.right.only(lambda part: self.level in part.free)
+                if (fixed := atom.right - query).terms:
+                    steady += g.form(g.Inner(key, fixed)).times(c)
             else:
                 raise _Nonlinear
             if (scale := key.ratio(node.value)) is None:
                 raise _Nonlinear
             _add(total, {name: (ZERO, *polynomial) for name, polynomial in self.row(query).items()}, c * scale)
+        _add(total, _source(steady, True), UNIT)
         return total
 
     def steady(self, form: g.Form) -> Row:

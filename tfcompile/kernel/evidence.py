@@ -147,14 +147,20 @@ class _Summary:
     def formula(self) -> Expr:
         findings, u = self.analysis.findings, self.analysis.setting.u.constant
         factors, step_errors = set(findings.factors.values()), findings.step_errors
-        lefts, formulas = set(findings.left.values()), dict[Bound, Expr]()
-        for step in support([self.bound]):
-            if step in factors and step.lemma is not None:
+        lefts, formulas = (
+            {left for left in findings.left.values() if left.lemma is not lemmas.FISTA_GAP},
+            dict[Bound, Expr](),
+        )
+        vanishing = self._vanishing()
+        for step in self._needed(vanishing, factors | lefts):
+            if step in vanishing:
+                formula = sympy.Integer(0)
+            elif step in factors and step.lemma is not None:
                 formula = self._symbol("rho", step.value, step.about)
-            elif step in lefts and step.lemma is not lemmas.FISTA_GAP and step.lemma is not None:
+            elif step in lefts and step.lemma is not None:
                 formula = self._symbol("rest", step.value, step.about)
             else:
-                formula = step.formula([formulas[bound] for bound in step.inputs])
+                formula = step.formula([formulas.get(bound, sympy.Integer(0)) for bound in step.inputs])
                 formula = formula.xreplace({u: sympy.Integer(0)}) if step.lemma is None else formula
             if step.lemma is lemmas.LARGER and _length(formula) > _LONGEST / 2:
                 formula = formulas[max(step.inputs, key=float)]
@@ -164,6 +170,24 @@ class _Summary:
                 formula = self._completed(formula, step, "delta", f"the rounding in one step of {step_errors[step]}")
             formulas[step] = formula
         return self._completed(formulas[self.bound], self.bound, "rounding", "all other rounding")
+
+    def _vanishing(self) -> set[Bound]:
+        """The steps that are 0 without rounding, and have no loop's step error under them."""
+        steps, setting, shown = support([self.bound]), self.analysis.setting, set(self.analysis.findings.step_errors)
+        for step in steps:
+            if not shown.isdisjoint(step.inputs):
+                shown.add(step)
+        unrounded = reevaluate(steps, setting.derivation, {setting.u.constant: 0.0})
+        return {step for step, value in unrounded.items() if value == 0} - shown
+
+    def _needed(self, vanishing: set[Bound], named: set[Bound]) -> list[Bound]:
+        needed = {self.bound}
+        for step in reversed(support([self.bound])):
+            if step in needed and step not in vanishing and step not in named:
+                size = 2 if step.lemma is lemmas.SUM else 1
+                terms = (step.inputs[place : place + size] for place in range(0, len(step.inputs), size))
+                needed.update(bound for term in terms if size == 1 or vanishing.isdisjoint(term) for bound in term)
+        return sorted(needed, key=lambda step: step.index)
 
     def _completed(self, formula: Expr, step: Bound, name: str, about: str) -> Expr:
         rest = max(above(step.value - evaluate(formula, self.values)), 0.0)

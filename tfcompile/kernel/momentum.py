@@ -16,7 +16,7 @@ from tfcompile.errors import CertificationError, CheckError
 from tfcompile.ir import graph as g
 from tfcompile.ir.constants import UNIT, ZERO, tidy
 from tfcompile.ir.curve import IDENTITY, RELU, Curve
-from tfcompile.ir.rewriting import Rebuilder
+from tfcompile.ir.rewriting import Rebuilder, in_step
 from tfcompile.kernel import lemmas, objective
 from tfcompile.kernel.aims import is_measurable
 from tfcompile.kernel.derivation import Bound, best
@@ -83,9 +83,10 @@ def updates_of(
     def own(form: g.Form) -> g.Form:
         return form if rows is None else g.form(g.Mean(rows, g.ONE, form))
 
-    inner, pulls = Rebuilder({state: ahead}), [g.form(mean) for _, mean in step.descent.pulls]
+    pulls, rescaled = [g.form(mean) for _, mean in step.descent.pulls], [step.rescaled(factor)]
+    inner = in_step(pulls, state.level, {state: ahead})
     moved = {mean.atoms[0]: new for mean, new in zip(pulls, inner(pulls), strict=True)}
-    return (Rebuilder(moved | {state: own(ahead)})([step.rescaled(factor)])[0], own(g.form(state))), inner
+    return (in_step(rescaled, state.level, moved | {state: own(ahead)})(rescaled)[0], own(g.form(state))), inner
 
 
 def schedule(steps: int) -> list[Expr]:

@@ -1,0 +1,138 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tfcompile as tfc
+from support import models, solvers
+from tfcompile import testing
+from tfcompile.compiler import optimize
+from tfcompile.kernel.momentum import updates_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:Objective did not converge")
+SLOW = tfc.Assumptions(d=3, n=8, x_norm=2, y_abs=2, spectrum=(0.002, 3), w_norm=2)
+PARAMS = {
+    "least_squares": {},
+    "ridge": {"lam": 0.003},
+    "lasso": {},
+    "elastic_net": {"l2": 0.003},
+    "nonnegative": {},
+    "logistic": {"lam": 0.003},
+    "huber": {"lam": 0.01},
+    "poisson": {"lam": 0.3},
+}
+
+
+@pytest.mark.parametrize("name", PARAMS)
+@settings(max_examples=settings().max_examples // 4)
+@given(data=st.data(), intercept=st.booleans())
+def test_far_fewer_layers_within_the_bound_of_an_independent_solver(name, data, intercept):
+    assume = replace(SLOW, w_norm=1) if name == "poisson" else SLOW
+    model, plain = (models.small(name, assume, optimize=flag, intercept=intercept, **PARAMS[name]) for flag in (1, 0))
+    example = data.draw(testing.examples(model))
+    error = np.abs(model(*example).numpy() - solvers.predict(name, *example, intercept=intercept, **PARAMS[name])).max()
+    assert model.certificate.claim == "minimizer" and model.layers < 0.8 * plain.layers
+    assert error <= model.certificate.value <= 1e-2
+
+
+@pytest.mark.parametrize(
+    ("name", "assume", "functions"),
+    [
+        ("ridge", SLOW, "mlp"),
+        ("lasso", SLOW, "mlp"),
+        ("lasso", replace(SLOW, w_norm=None), "mlp"),
+        ("lasso", replace(SLOW, n=2, spectrum=(0, 3)), "mlp"),
+        ("logistic", SLOW, "mlp"),
+        ("logistic", SLOW, "heads"),
+    ],
+)
+def test_file_audit_and_falsifier(name, assume, functions, tmp_path):
+    model = models.small(name, assume, functions=functions, optimize=True, **PARAMS[name])
+    X, y, queries = models.inside(model)
+    model.save(tmp_path / "model")
+    assert "stands for" in "".join(models.report(model)["graph"])
+    assert models.forward_from_file(tmp_path / "model", X, y, queries[0])[0] == pytest.approx(model(X, y, queries)[0])
+    assert tfc.verify(tmp_path / "model") and tfc.falsify(model, examples=4, steps=1).ratio <= 1
+
+
+@pytest.mark.parametrize(("least", "eps", "most"), [(0.04, 1e-6, 16), (0.0004, 1e-4, 24)])
+def test_least_squares_at_the_papers_size(least, eps, most):
+    model = models.small("least_squares", replace(models.PAPER, spectrum=(least, 4)), eps, optimize=True)
+    assert model.layers <= most and tfc.falsify(model, examples=4, steps=1).ratio <= 1
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(st.data())
+def test_fista_bounds_the_objective(data):
+    assume = replace(SLOW, n=2, spectrum=(0, 3))
+    model = models.small("lasso", assume, optimize=True)
+    X, y, _ = example = data.draw(testing.examples(model))
+    found, best = model.run(*example)["w"][0].numpy(), solvers.predict("lasso", X, y, np.eye(3))
+    reached, least = (np.mean((X @ w - y) ** 2) / 2 + 0.1 * np.abs(w).sum() for w in (found, best))
+    assert model.certificate.claim == "objective" and model.layers < models.small("lasso", assume).layers / 5
+    assert reached - least <= model.certificate.value
+
+
+def momentum(data):
+    def step(w, m):
+        m = 0.9 * m - 0.5 * (data.mean((data.x @ w - data.y) * data.x) + w / 300)
+        return w + m, m
+
+    return data.x @ tfc.iterate(step, (tfc.zeros(3), tfc.zeros(3)))[0]
+
+
+def by_row(data):
+    solved = tfc.iterate(lambda v: v - (data.attend(v, data.x, data.x) + v / 300 - data.x) / 3, 0 * data.x)
+    return data.attend(solved, data.x, data.y)
+
+
+def in_a_branch(data):
+    return tfc.when(tfc.ramp(data.mean(data.x[0]), -9, -8), momentum(data), 0)
+
+
+def in_two_stages(data):
+    first = models.shipped("ridge")(data, 1)["prediction"]
+    return first + models.shipped("ridge")(data.replace(y=data.y - first), 1 / 300)["prediction"]
+
+
+@pytest.mark.parametrize("program", [momentum, by_row, in_a_branch, in_two_stages])
+def test_loops_written_by_hand_are_squared(program):
+    model = tfc.compile(program, assume=replace(SLOW, w_norm=None), optimize=True)
+    inputs = models.inside(model)
+    assert model.layers <= 24
+    assert np.abs(model(*inputs).numpy() - tfc.interpret(program, *inputs)).max() <= model.certificate.value
+
+
+def test_loops_inside_a_selection_are_squared():
+    model = models.small("ridge_cv", replace(SLOW, spectrum=(0, 3)), optimize=True, lams=(0.01, 1), folds=2)
+    assert model.layers <= 18 and tfc.falsify(model, examples=4, steps=1).ratio <= 1
+
+
+def test_the_plain_form_stays_where_it_is_as_shallow():
+    for params in ({"lam": 1000}, {"steps": 5}):
+        plain, chosen = (models.small("ridge", optimize=flag, **params) for flag in (False, True))
+        assert chosen.metadata.fingerprint == plain.metadata.fingerprint
+
+
+def test_a_fault_in_a_rewrite_is_a_refusal(monkeypatch):
+    solution = optimize.solution
+    monkeypatch.setattr(optimize, "solution", lambda result: replace(solution(result), lam=2 * solution(result).lam))
+    with pytest.raises(tfc.CheckError, match="solves another problem"):
+        tfc.compile(models.shipped("ridge"), assume=SLOW, optimize=True)
+
+
+def test_momentum_on_another_step_is_a_refusal(monkeypatch):
+    def shifted(step, *rest):
+        return updates_of(replace(step, shift=step.shift + 1), *rest)
+
+    monkeypatch.setattr(optimize, "momentum", SimpleNamespace(**vars(optimize.momentum) | {"updates_of": shifted}))
+    with pytest.raises(tfc.CheckError, match="is not that of the loop that it stands for"):
+        tfc.compile(models.shipped("lasso"), assume=SLOW, optimize=True)
+
+
+def test_a_loop_that_is_too_slow_points_to_optimize():
+    with pytest.raises(tfc.ToleranceError, match=r"--optimize may take about \d\d layers"):
+        tfc.compile(models.shipped("least_squares"), assume=replace(SLOW, spectrum=(1e-6, 3)), eps=0.1)
