@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 DEMO := build/demo
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench sizes
 
 setup: $(READY)
 
@@ -26,6 +26,9 @@ test: $(READY)
 
 bench: $(READY)
 	$(BIN)/python tests/benchmarks/run.py --device $(DEVICE)
+
+sizes: $(READY)
+	$(BIN)/python tests/benchmarks/sizes.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,56 @@
+"""Writes docs/sizes.md: the sizes of every shipped program, plain and optimized, beside the paper's."""
+
+from pathlib import Path
+
+import tfcompile as tfc
+from tfcompile.cli.options import program, shipped
+from tfcompile.compiler import gaussian
+
+INTRO = """# Sizes
+
+Written by `make sizes`. Each program has its default parameters, a tolerance of 1e-3, and the command line's default
+assumptions at d = 20 and n = 40, unless the row says otherwise. Heads are the most in one layer. The weight norm is
+that of Bai et al.: the largest, over layers, of max(‖Q‖, ‖K‖) + Σ‖V‖ + ‖W₁‖ + ‖W₂‖. A dash means that `--optimize`
+keeps the plain form.
+
+The last column gives the paper's sizes, for L steps, a condition number κ, K candidates, and M = Õ(1/ε²) ReLUs in a
+loss's slope. Its constructions count no rounding.
+
+| program | layers | heads | width | weight norm | optimized: layers | heads | width | weight norm | in the paper |
+|---|---|---|---|---|---|---|---|---|---|
+"""
+RIDGE, GLM = "⌈2κ·ln(B_x·B_w/2ε)⌉ + 1 layers, 3 heads", "L + 1 layers with L = O(κ·ln(1/ε)), M heads"
+PAPER = {
+    "ridge": RIDGE,
+    "least_squares": RIDGE,
+    "lasso": "⌈β·B_w²/ε⌉ + 1 layers for a gap of ε, 2 heads",
+    "logistic": GLM,
+    "poisson": GLM,
+    "huber": "L + 1 layers, M heads",
+    "ridge_holdout": "the deepest ridge + 4 layers, 3K heads",
+    "mixed_noise": "O(ln n) layers, O(K) heads",
+    "adaptive": "O(ln(1/ε)) layers, O(1/ε³) heads",
+    "link_selection": "the deepest fit + O(1) layers, Õ(K/ε³) heads",
+    "two_layer_network": "2L layers, Õ(1/ε²) heads",
+}
+GIVEN = {
+    "poisson": {"x_norm": 2, "w_norm": 1.5, "spectrum": (0.01, 1)},
+    "ridge_cv": {"n": 20},
+    "bayes_mixture": {"n": 20, "x_norm": 8, "y_abs": 7, "spectrum": (0, 6), "eps": 1e-2},
+}
+
+
+def cells(model):
+    return [f"{model.layers:,}", f"{model.heads:,}", f"{model.width:,}", f"{model.weights().norm():.3g}"]
+
+
+def row(name):
+    given, function = dict(GIVEN.get(name, {})), program(name)
+    title = f"`{name}`" + "".join(f", {key} {value}" for key, value in given.items())
+    eps, assume = given.pop("eps", 1e-3), gaussian.for_program(function, {}, given)
+    plain, optimized = (cells(tfc.compile(function, assume=assume, eps=eps, optimize=flag)) for flag in (False, True))
+    return "| " + " | ".join([title, *plain, *(["–"] * 4 if optimized == plain else optimized), PAPER.get(name, "")]) + " |\n"
+
+
+if __name__ == "__main__":
+    (Path(__file__).parents[2] / "docs" / "sizes.md").write_text(INTRO + "".join(map(row, shipped())))
