@@ -69,7 +69,7 @@ def main(count, seed=0):
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(random_programs.programs(), st.data())
+    @hypothesis.given(st.sampled_from([2] * 7 + [3]).flatmap(random_programs.programs), st.data())
     def run(trees, data):
         outcomes[outcome(trees, data, worst)] += 1
         if outcomes.total() % 500 == 0:

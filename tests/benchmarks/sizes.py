@@ -19,19 +19,18 @@ loss's slope. Its constructions count no rounding.
 | program | layers | heads | width | weight norm | optimized: layers | heads | width | weight norm | in the paper |
 |---|---|---|---|---|---|---|---|---|---|
 """
-RIDGE, GLM = "⌈2κ·ln(B_x·B_w/2ε)⌉ + 1 layers, 3 heads", "L + 1 layers with L = O(κ·ln(1/ε)), M heads"
+RIDGE, GLM = "Theorem 4: about 2κ·ln(B_x·B_w/ε) layers, 3 heads", "Theorem 7: O(κ·ln(1/ε)) layers, M heads"
 PAPER = {
     "ridge": RIDGE,
     "least_squares": RIDGE,
-    "lasso": "⌈β·B_w²/ε⌉ + 1 layers for a gap of ε, 2 heads",
+    "lasso": "Theorem 10: O(β·B_w²/ε) layers for a gap of ε",
     "logistic": GLM,
     "poisson": GLM,
-    "huber": "L + 1 layers, M heads",
-    "ridge_holdout": "the deepest ridge + 4 layers, 3K heads",
-    "mixed_noise": "O(ln n) layers, O(K) heads",
-    "adaptive": "O(ln(1/ε)) layers, O(1/ε³) heads",
-    "link_selection": "the deepest fit + O(1) layers, Õ(K/ε³) heads",
-    "two_layer_network": "2L layers, Õ(1/ε²) heads",
+    "huber": "Theorem 13: L + 1 layers, M heads",
+    "ridge_holdout": "Proposition 15: 3 layers more than the fits",
+    "mixed_noise": "Theorem 17: O(ln n) layers, O(K) heads",
+    "adaptive": "Lemma 18: one layer of 6 heads for the test",
+    "two_layer_network": "Theorem G.1: 2L layers",
 }
 GIVEN = {
     "poisson": {"x_norm": 2, "w_norm": 1.5, "spectrum": (0.01, 1)},
@@ -49,7 +48,11 @@ def row(name):
     title = f"`{name}`" + "".join(f", {key} {value}" for key, value in given.items())
     eps, assume = given.pop("eps", 1e-3), gaussian.for_program(function, {}, given)
     plain, optimized = (cells(tfc.compile(function, assume=assume, eps=eps, optimize=flag)) for flag in (False, True))
-    return "| " + " | ".join([title, *plain, *(["–"] * 4 if optimized == plain else optimized), PAPER.get(name, "")]) + " |\n"
+    return (
+        "| "
+        + " | ".join([title, *plain, *(["–"] * 4 if optimized == plain else optimized), PAPER.get(name, "")])
+        + " |\n"
+    )
 
 
 if __name__ == "__main__":

@@ -98,7 +98,18 @@ def in_two_stages(data):
     return first + models.shipped("ridge")(data.replace(y=data.y - first), 1 / 300)["prediction"]
 
 
-@pytest.mark.parametrize("program", [momentum, by_row, in_a_branch, in_two_stages])
+def two_in_one(data):
+    first, second = (tfc.gd_step(tfc.losses.square, data, 0.5, lam) for lam in (0.003, 0.01))
+    return data.x @ sum(tfc.iterate(lambda a, b: (first(a), second(b)), (tfc.zeros(3), tfc.zeros(3))))
+
+
+@pytest.mark.parametrize("name", ["ridge", "lasso"])
+def test_a_loop_that_diverges_is_refused_all_the_same(name):
+    with pytest.raises(tfc.CertificationError, match="exceeds 2/beta"):
+        tfc.compile(models.shipped(name), {"eta": 5}, assume=SLOW, optimize=True)
+
+
+@pytest.mark.parametrize("program", [momentum, two_in_one, by_row, in_a_branch, in_two_stages])
 def test_loops_written_by_hand_are_squared(program):
     model = tfc.compile(program, assume=replace(SLOW, w_norm=None), optimize=True)
     inputs = models.inside(model)

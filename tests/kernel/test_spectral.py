@@ -132,7 +132,7 @@ def test_a_method_cannot_stand_for_another_problem():
         tfc.compile(program, assume=models.SMALL)
 
 
-@pytest.mark.parametrize(("eta", "least"), [(1, 2.5e-19), (1e-20, 0.1)])
+@pytest.mark.parametrize(("eta", "least"), [(1, 2.5e-19), (1e-10, 0.1)])
 def test_w_norm_is_not_assumed_of_a_fixed_point_that_check_could_not_find(eta, least):
     def program(data):
         w = models.shipped("heavy_ball")(data, steps=3)["w"]

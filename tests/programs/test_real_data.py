@@ -26,10 +26,8 @@ def test_every_query_is_within_its_bound(name, params, table, eps, most_layers, 
     scaled = (rows - X.mean(axis=0)) / X.std(axis=0)
     exact = solvers.predict(name, scaled[:n], y, scaled[n:], **params)
     error = np.abs(model(X, y, queries).numpy() - exact).max()
-    lam = f", lam {params['lam']}" if "lam" in params else ""
-    print(
-        f"\n| {name}{lam}{', optimized' * optimize} | {table} | {eps:.0e} | {model.layers:,} | {model.certificate.value:.1e} | {error:.1e} |"
-    )
+    title = name + (f", lam {params['lam']}" if "lam" in params else "") + ", optimized" * optimize
+    print(f"\n| {title} | {table} | {eps:.0e} | {model.layers:,} | {model.certificate.value:.1e} | {error:.1e} |")
     assert model.check(X, y, queries)
     assert error <= model.certificate.value <= eps
     assert model.layers <= most_layers[optimize]

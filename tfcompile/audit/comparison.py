@@ -57,8 +57,8 @@ class _Scope:
 def compare(model: Transformer, X: Any, y: Any, query: Any) -> list[Compared]:
     """For one data set and one query (d,). A named value that no channel holds is rebuilt from those that feed it."""
     batch = prepare(X, y, np.reshape(query, (1, -1)), model.assumptions, model.metadata.standardize)
-    if len(batch.x) != 1:
-        raise InputError("compare takes one data set")
+    if len(batch.x) != 1 or model.metadata.circuit is None:
+        raise InputError("comparing needs one data set, and a model that was compiled from a program")
     graph, data = load_graph(model.metadata.graph), batch.numpy()
     circuit = load_circuit(model.metadata.circuit, graph)
     outputs = model.run(X, y, np.reshape(query, (1, -1)))

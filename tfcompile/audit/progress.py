@@ -44,7 +44,7 @@ def progress(audit: Audit) -> tuple[list[Progress], int]:
     found = []
     for repeat in _shown(audit):
         if (taken := Interpreter(*data).taken(repeat.loop.guards)).any():
-            found.append(_of_loop(audit, repeat, inputs.Example(*(part[taken] for part in data))))
+            found.append(of_loop(audit, repeat, inputs.Example(*(part[taken] for part in data))))
     return found, len(data.X)
 
 
@@ -56,7 +56,7 @@ def _shown(audit: Audit) -> list[Repeat]:
     return sorted(loops, key=lambda item: item.time - item.end)[:_LOOPS]
 
 
-def _of_loop(audit: Audit, repeat: Repeat, data: inputs.Example) -> Progress:
+def of_loop(audit: Audit, repeat: Repeat, data: inputs.Example) -> Progress:
     model, loop, interpreter = Transformer(audit.checkpoint), repeat.loop, Interpreter(*data)
     on_objective = loop in audit.analysis.findings.gaps
     ends = np.cumsum([part.count for part in repeat.rounds])

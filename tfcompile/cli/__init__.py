@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from tfcompile.cli import analyze, audit, compile, falsify, inspect, list, prove, run
+from tfcompile.cli import analyze, audit, compile, evaluate, falsify, inspect, list, prove, reproduce, run, train
 from tfcompile.errors import Error
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (list, compile, run, inspect, analyze, audit, falsify, prove):
+for _module in (list, compile, run, inspect, analyze, audit, falsify, prove, evaluate, train, reproduce):
     app.command(_module.__name__.rpartition(".")[2])(_module.command)
 
 

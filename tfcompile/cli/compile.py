@@ -65,8 +65,12 @@ def command(
         say_json(summary.fields(model))
     else:
         say(*summary.lines(model), "", f"wrote {output}")
+    graph = load_graph(model.metadata.graph)
+    aims = {loop.aim.target.loop for loop in graph.loops if loop.aim}
+    for loop in (loop for loop in graph.loops if optimize and loop.endless and not loop.aim and loop not in aims):
+        warn(f"no rewrite certifies in fewer layers for the loop at {graph.sources.get(loop)}")
     if model.layers > _DEEP and not (optimize or uncertified):
         target = Target(model.assumptions, dtype, functions)
-        layers = estimated_layers(load_graph(model.metadata.graph), target, eps)
+        layers = estimated_layers(graph, target, eps)
         if layers is not None and layers < 0.8 * model.layers:
             warn(f"--optimize would take about {layers:,} layers in place of {model.layers:,}")

@@ -1,4 +1,4 @@
-"""A model's inputs, from tables."""
+"""Models and their inputs, from files."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from tfcompile.errors import InputError
 
 if TYPE_CHECKING:
+    import torch
+
     from tfcompile.format.weights import Array
     from tfcompile.model.transformer import Transformer
 
@@ -26,3 +28,16 @@ def context_and_queries(
         if features != d:
             raise InputError(f"{table.path} has {features} features, and the model was compiled for d = {d}")
     return *tables.read_context(context, columns, k), queries.numbers(columns[:-k])
+
+
+def named_models(paths: list[Path], device: torch.device) -> list[tuple[str, Transformer]]:
+    """By file name. Names that differ only in a final number of rows, as ridge-10 and ridge-20, make one curve."""
+    from tfcompile.model.transformer import load
+
+    found: dict[tuple[str, int], Transformer] = {}
+    for path in dict.fromkeys(paths):
+        model = load(path).to(device)
+        name, n = path.name.removesuffix(".safetensors"), model.assumptions.n
+        name = name.removesuffix(f"-{n}") if len(paths) > 1 else name
+        found[str(path) if (name, n) in found else name, n] = model
+    return [(name, model) for (name, _), model in found.items()]

@@ -27,13 +27,16 @@ def command(
     from tfcompile.model.transformer import load
 
     loaded = load(model)
-    graph = load_graph(loaded.metadata.graph)
-    circuit = load_circuit(loaded.metadata.circuit, graph)
-    listing, layers = Printer(graph).listing(), outline.layers(circuit, graph)
+    if loaded.metadata.circuit is None and like is None:  # it has no named parts
+        say_json(summary.fields(loaded)) if json else say(*summary.lines(loaded))
+        return
     compared = []
     if like is not None:
         X, y, queries = context_and_queries(loaded, like, like, label)
         compared = compare(loaded, X, y, queries[0])
+    graph = load_graph(loaded.metadata.graph)
+    circuit = load_circuit(loaded.metadata.circuit, graph)
+    listing, layers = Printer(graph).listing(), outline.layers(circuit, graph)
     if json:
         names: dict[str, Any] = {"channels": loaded.metadata.channels, "head_names": loaded.metadata.heads}
         names |= {"values": [row.to_json() for row in compared]} if like else {}

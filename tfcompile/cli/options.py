@@ -35,6 +35,8 @@ N = Annotated[int | None, typer.Option("--n", help="The number of context rows."
 XNorm = Annotated[float | None, typer.Option(help="Bounds the norm of every row's features.")]
 YAbs = Annotated[float | None, typer.Option(help="Bounds the magnitude of every label.")]
 WNorm = Annotated[float | None, typer.Option(help="Bounds the norm of each minimizer.")]
+Episodes = Annotated[int, typer.Option(help="How many episodes to draw.")]
+TASKS = "linear, noisy:SIGMA, sparse, classification, mixed_noise or mixed_tasks."
 Spectrum = Annotated[
     tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="Bounds each fit's eigenvalues.")
 ]

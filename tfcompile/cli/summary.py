@@ -42,6 +42,8 @@ def lines(model: Transformer) -> list[str]:
         "",
     ]
     if certificate is None:
+        if (training := model.metadata.training) is not None:
+            text[-1:-1] = [f"trained on {training.get('task')} for {training.get('steps')} steps"]
         edited = model.metadata.certificate is not None
         return [*text, "No certificate" + ": the weights are not those that were certified" * edited + "."]
     return [

@@ -19,6 +19,7 @@ from tfcompile.format.records import Json, decode, encode
 from tfcompile.format.weights import Array, Weights, from_named
 
 VERSION = 1
+_NORMALIZED = "schedule_with_layer_norm"  # so that a reader of the plain forward pass fails, and does not misread
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Metadata:
     circuit: Json
     certificate: Evidence | None
     fingerprint: str  # of the certified tensors: it tells `load` of an edit, and the checker never reads it
+    training: dict[str, str] | None = None  # the task and the regime, if it was trained
+    layer_norm: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ def write(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
             tensors[f"{name}.value"] = tensor.ravel()[index]
         else:
             tensors[name] = np.ascontiguousarray(tensor)
+    if checkpoint.metadata.layer_norm:
+        tensors[_NORMALIZED] = tensors.pop("schedule")
     text = json.dumps({"format": VERSION} | encode(checkpoint.metadata), separators=(",", ":"), allow_nan=False)
     write_whole(path, safetensors.numpy.save(tensors, {"tfcompile": text}))
 
@@ -75,6 +80,8 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
         with safetensors.safe_open(os.fspath(path), framework="numpy") as file:
             metadata = _metadata((file.metadata() or {}).get("tfcompile"))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata.layer_norm and _NORMALIZED in tensors and "schedule" not in tensors:
+            tensors["schedule"] = tensors.pop(_NORMALIZED)
         checkpoint = Checkpoint(from_named(_densify(tensors)), metadata)
         _check_sizes(checkpoint)
     except (safetensors.SafetensorError, OSError, TypeError, ValueError, RecursionError) as error:
@@ -89,6 +96,8 @@ def _metadata(text: str | None) -> Metadata:
     if (version := fields.pop("format", None)) != VERSION:
         raise InputError(f"its format is {version!r}, and this release reads format {VERSION}")
     metadata = decode(Metadata, fields, "metadata")
+    if metadata.layer_norm and metadata.certificate is not None:
+        raise InputError("it has LayerNorm and a certificate")
     if metadata.attention != "relu":
         raise InputError(f"its attention is {metadata.attention!r}, and this release runs only 'relu'")
     return metadata

@@ -57,14 +57,19 @@ class Weights:
         return max(map(_block_norm, self.blocks), default=0.0)
 
 
-def _block_norm(block: Mapping[str, Array]) -> float:
-    def norms(stack: Array) -> Array:
-        return np.asarray(np.linalg.norm(stack.astype(np.float64), 2, axis=(-2, -1)))
+def _norm(matrix: Array) -> float:
+    """Without the rows and columns of zeros, which are nearly all of a compiled matrix."""
+    used = matrix[matrix.any(axis=1)][:, matrix.any(axis=0)].astype(np.float64)
+    gram = used @ used.T if len(used) < used.shape[1] else used.T @ used
+    return float(np.sqrt(np.linalg.eigvalsh(gram).max(initial=0)))
 
-    total = sum(float(norms(block[part])) for part in MLP if part in block)
+
+def _block_norm(block: Mapping[str, Array]) -> float:
+    total = sum(_norm(block[part]) for part in MLP if part in block)
     if "q" in block:
-        total += max(norms(block["q"]).max(), norms(block["k"]).max()) + norms(block["o"] @ block["v"]).sum()
-    return float(total)
+        total += max(map(_norm, (*block["q"], *block["k"])))
+        total += sum(_norm(o[o.any(axis=1)] @ v[:, v.any(axis=0)]) for o, v in zip(block["o"], block["v"], strict=True))
+    return total
 
 
 def from_named(tensors: Mapping[str, Array]) -> Weights:

@@ -39,6 +39,18 @@ class Affine:
         rows = itertools.chain(self.starts, *self.steps)
         return list(dict.fromkeys(key for row in rows for key in row if isinstance(key, Source)))
 
+    def feeding(self, index: int) -> list[int]:
+        """A state, and then all that it depends on in the first phase."""
+        found = [index]
+        for state in found:
+            found += [key for key in self.steps[0][state] if isinstance(key, int) and key not in found]
+        return found
+
+    def line(self, index: int) -> tuple[Expr, Expr] | None:
+        """a and b, if in the first phase a state is multiplied by a + b·s, and reads no other."""
+        own = self.steps[0][index].get(index, ())
+        return None if len(own) > 2 or self.feeding(index) != [index] else (*own, ZERO, ZERO)[:2]
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -67,22 +79,24 @@ def affine(loop: g.Loop) -> Affine | None:
 def solution(result: g.Result) -> Solution | None:
     """The fixed point of a loop's state, if it is the only one and solves a ridge problem."""
     loop, s = result.loop, sympy.Dummy("s")
-    if not loop.endless or loop.aim or (found := affine(loop)) is None or found.fit is None or len(loop.states) > 4:
+    if not loop.endless or loop.aim or (found := affine(loop)) is None or found.fit is None:
+        return None
+    if len(states := found.feeding(result.index)) > 4:
         return None
 
     def matrix(keys: list[int] | list[Source]) -> sympy.Matrix:
-        rows = found.steps[0]
+        rows = [found.steps[0][state] for state in states]
         return sympy.Matrix(
             len(rows), len(keys), lambda j, i: sum(c * s**k for k, c in enumerate(rows[j].get(keys[i], ())))
         )
 
-    system, sources = sympy.eye(len(loop.states)) - matrix(list(range(len(loop.states)))), found.sources
+    system, sources = sympy.eye(len(states)) - matrix(states), found.sources
     determinant = sympy.Poly(system.det(method="berkowitz"), s)
     roots = sympy.roots(determinant) if determinant.degree() > 0 else {}
     if len(roots) != 1 or sum(roots.values()) != determinant.degree():
         return None
     lam = tidy(-next(iter(roots)))
-    fixed = system.adjugate(method="berkowitz")[result.index, :] * matrix(sources) * (s + lam) / determinant.as_expr()
+    fixed = system.adjugate(method="berkowitz")[0, :] * matrix(sources) * (s + lam) / determinant.as_expr()
     shares = [sympy.cancel(share) for share in fixed]
     if any(share.has(s) for share in shares):
         return None

@@ -1,13 +1,19 @@
 """The ridge solution that a linear method stands for."""
 
+from collections.abc import Sequence
+
 from tfcompile.errors import CertificationError
+from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.kernel import lemmas
-from tfcompile.kernel.affine import Solution, Source, solution
+from tfcompile.kernel.affine import Affine, Row, Solution, Source, affine, solution
+from tfcompile.kernel.arithmetic import above, below, evaluate
 from tfcompile.kernel.derivation import Bound
 from tfcompile.kernel.descent import Curvature, curvature, match
 from tfcompile.kernel.machine import Machine
 from tfcompile.kernel.ranges import Ranges, ball
+from tfcompile.kernel.setting import Setting
+from tfcompile.kernel.transfers import Polynomials, Recurrence, transfers
 
 
 def source_size(ranges: Ranges, source: Source, fit: tuple[g.Form, g.Rows] | None) -> Bound:
@@ -30,6 +36,34 @@ def solution_size(ranges: Ranges, solved: Solution, name: str) -> Bound:
     return derivation.weighted(terms, about)
 
 
+def recurrence_of(
+    found: Affine, setting: Setting, ends: tuple[Bound, Bound], counts: Sequence[int], started: bool
+) -> Recurrence:
+    """In floats; unless `started`, from 0."""
+    keys: list[int | Source] = [*range(len(found.starts)), *found.sources]
+
+    def numbers(rows: list[Row]) -> Polynomials:
+        return tuple(tuple(tuple(map(setting.number, row.get(key, ()))) or (0.0,) for key in keys) for row in rows)
+
+    phases = tuple(zip(counts, map(numbers, found.steps), strict=True))
+    start, pulled = numbers(found.starts if started else [{}] * len(found.starts)), (s.pulled for s in found.sources)
+    return Recurrence(start, phases, tuple(pulled), max(below(ends[0].value), 0.0), above(ends[1].value))
+
+
+def _converges(ranges: Ranges, loop: g.Loop) -> bool:
+    """A loop that is never run must still reach the fixed point that it means."""
+    found, values = affine(loop), ranges.derivation.values
+    assert found is not None and found.fit is not None  # it has a solution
+    ends, lines = ranges.spectrum(*found.fit), [found.line(index) for index in range(len(loop.states))]
+    if all(lines):
+        factors = (
+            evaluate(a, values) + evaluate(b, values) * end.value for a, b in filter(None, lines) for end in ends
+        )
+        return all(abs(factor) < 1 for factor in factors)
+    spans = (2**power for power in range(5, limits.DECAY.bit_length()))
+    return any(transfers(recurrence_of(found, ranges.setting, ends, [span], False)).to_end[0] < 0.9 for span in spans)
+
+
 def target(machine: Machine, loop: g.Loop) -> tuple[Solution, Bound]:
     """What a loop aims at, and its norm."""
     if loop.aim is None or (solved := solution(loop.aim.target)) is None:
@@ -39,6 +73,12 @@ def target(machine: Machine, loop: g.Loop) -> tuple[Solution, Bound]:
         )
     aimed, assumed = loop.aim.target.loop, machine.setting.w_norm
     size = solution_size(machine.ranges, solved, machine.setting.printer.name(aimed))
+    if not _converges(machine.ranges, aimed):
+        raise CertificationError(
+            "these steps may not converge for some eigenvalue in the spectrum, so they have no fixed point to stand for",
+            "lower the step size, or check its sign",
+            machine.setting.graph.sources.get(aimed),
+        )
     descent = None if aimed.free or assumed is None else match(aimed, aimed.phases[0])
     if assumed is not None and descent is not None and float(assumed) < float(size):
         bend = curvature(descent, machine.ranges.inside(aimed, [ball(assumed)]), lean_on_range=False)
@@ -48,6 +88,6 @@ def target(machine: Machine, loop: g.Loop) -> tuple[Solution, Bound]:
     return solved, size
 
 
-def is_measurable(bend: Curvature, curved: Bound) -> bool:
+def is_measurable(bend: Curvature, curved: Bound, least: float = 1e-7) -> bool:
     """Whether steps that no model runs move enough, at this curvature, for `check` to find their fixed point."""
-    return float(bend.eta) * (float(bend.lam) + float(curved)) >= 1e-7
+    return float(bend.eta) * (float(bend.lam) + float(curved)) >= least

@@ -27,6 +27,8 @@ def certify(checkpoint: Checkpoint) -> Evidence:
 def check(checkpoint: Checkpoint) -> tuple[Circuit, Analysis]:
     """Derives the bounds afresh; the certificate in the checkpoint, if any, is not read."""
     weights, metadata = checkpoint.weights, checkpoint.metadata
+    if metadata.layer_norm:
+        raise CheckError("no bound covers LayerNorm")
     graph = load_graph(metadata.graph)
     circuit = load_circuit(metadata.circuit, graph)
     _same_interface(graph, metadata.assumptions, metadata.outputs)

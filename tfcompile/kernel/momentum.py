@@ -125,7 +125,14 @@ class _Momentum:
             self.machine.findings.minimizers.append(self.source)
             self.scope.windows = windows(ranges, self.source, self.assumed) if endless else {}
         self.bend: Curvature = curvature(step.descent, self.scope, endless, signed=True)
-        if self.assumed is not None and not is_measurable(self.bend, self.bend.low if endless else self.bend.high):
+        if not self.bend.eta.value * (self.bend.lam.value + self.bend.high.value) < 2:
+            raise CertificationError(
+                "the steps that momentum would stand for may diverge", "lower eta, or leave it out"
+            )
+        measurable = (
+            is_measurable(self.bend, self.bend.low) if endless else is_measurable(self.bend, self.bend.high, 0.1)
+        )
+        if self.assumed is not None and not measurable:
             raise CertificationError("the steps are too short for w_norm to be checked", "raise eta, or leave it out")
         self.eta = derivation.constant(factor * self.bend.eta.constant)
 

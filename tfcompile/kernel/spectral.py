@@ -13,13 +13,13 @@ from sympy import Expr
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.format import limits
 from tfcompile.kernel import lemmas
-from tfcompile.kernel.affine import Affine, Row, Source, affine
-from tfcompile.kernel.aims import source_size, target
-from tfcompile.kernel.arithmetic import Overflow, above, below
+from tfcompile.kernel.affine import Affine, Source, affine
+from tfcompile.kernel.aims import recurrence_of, source_size, target
+from tfcompile.kernel.arithmetic import Overflow
 from tfcompile.kernel.derivation import Bound
 from tfcompile.kernel.ranges import ball
 from tfcompile.kernel.rules import Carried, Rule, accumulate
-from tfcompile.kernel.transfers import Polynomials, Recurrence, Transfers, residual, transfers
+from tfcompile.kernel.transfers import Recurrence, Transfers, residual, transfers
 
 _DIRECT = 1024  # equal steps up to which all transfers are computed, even if they decay
 
@@ -56,15 +56,7 @@ class _Spectral:
         return states
 
     def _recurrence(self, counts: Sequence[int], started: bool = True) -> Recurrence:
-        number, keys = self.rule.machine.setting.number, [*range(self.count), *self.found.sources]
-
-        def numbers(rows: list[Row]) -> Polynomials:
-            return tuple(tuple(tuple(map(number, row.get(key, ()))) or (0.0,) for key in keys) for row in rows)
-
-        phases = tuple(zip(counts, map(numbers, self.found.steps), strict=True))
-        start = numbers(self.found.starts if started else [{}] * self.count)
-        pulled = tuple(source.pulled for source in self.found.sources)
-        return Recurrence(start, phases, pulled, max(below(self.ends[0].value), 0.0), above(self.ends[1].value))
+        return recurrence_of(self.found, self.rule.machine.setting, self.ends, counts, started)
 
     def _supremum(self, name: str, top: float, recurrence: Recurrence, about: str, squared: bool = False) -> Bound:
         """From the nodes to the whole interval. Six digits keep another machine's last bits out of it."""
@@ -159,9 +151,9 @@ class _Spectral:
 
     def _decay(self) -> tuple[Bound, Bound, Bound] | None:
         """ρ, C, and the norm of the fixed point."""
-        derivation, name, row = self.derivation, self.name, self.found.steps[0][0]
-        if self.count == 1 and len(row.get(0, ())) <= 2:  # one line in s, which is largest at an end
-            keep, slope = (*row.get(0, ()), 0, 0)[:2]
+        derivation, name = self.derivation, self.name
+        if self.count == 1 and (line := self.found.line(0)) is not None:  # which is largest at an end
+            keep, slope = line
             lines = (derivation.constant(abs(keep + slope * self._end(end))) for end in self.ends)
             rho = derivation.largest(lines, f"how far a step of {name} stretches distances")
             origin = self.rule.machine.ranges.inside(self.rule.loop, [ball(derivation.zero)])

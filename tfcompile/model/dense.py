@@ -39,17 +39,32 @@ def mlp(h: Tensor, block: Mapping[str, Tensor]) -> Tensor:
 
 
 def stream(
-    tensors: Mapping[str, Tensor], blocks: Sequence[Mapping[str, Tensor]], x: Tensor, y: Tensor, query: Tensor
+    tensors: Mapping[str, Tensor],
+    blocks: Sequence[Mapping[str, Tensor]],
+    x: Tensor,
+    y: Tensor,
+    query: Tensor,
+    *,
+    layer_norm: bool = False,
 ) -> Iterator[Tensor]:
     """The residual stream (batch, tokens, width) of one query a data set: at first, and after each half of a layer."""
     yield (h := tokens(x, y, query) @ tensors["embed"].T + tensors["role_embed"][tensors["roles"]])
     for block in map(blocks.__getitem__, tensors["schedule"].tolist()):
-        yield (h := h + attend(h, block) if "q" in block else h)
-        yield (h := h + mlp(h, block) if "w1" in block else h)
+        for part, half in (("q", attend), ("w1", mlp)):
+            if part in block:
+                h = h + half(h, block)
+                h = torch.nn.functional.layer_norm(h, h.shape[-1:]) if layer_norm else h
+            yield h
 
 
 def forward(
-    tensors: Mapping[str, Tensor], blocks: Sequence[Mapping[str, Tensor]], x: Tensor, y: Tensor, queries: Tensor
+    tensors: Mapping[str, Tensor],
+    blocks: Sequence[Mapping[str, Tensor]],
+    x: Tensor,
+    y: Tensor,
+    queries: Tensor,
+    *,
+    layer_norm: bool = False,
 ) -> Tensor:
     """The readout, (batch, m, outputs)."""
     length, results = len(tensors["roles"]), []
@@ -57,7 +72,7 @@ def forward(
     chunks = torch.arange(len(x) * queries.shape[1], device=x.device).split(size)
     with progress("running", len(chunks) * len(tensors["schedule"])) as advance:
         for chosen in chunks:
-            for half, h in enumerate(stream(tensors, blocks, *sequences(x, y, queries, chosen))):
+            for half, h in enumerate(stream(tensors, blocks, *sequences(x, y, queries, chosen), layer_norm=layer_norm)):
                 advance(half % 2)
                 last = h[:, -1]
             results.append(last @ tensors["readout"].T)

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tfcompile.errors import InputError
 from tfcompile.format import checkpoint as files
+from tfcompile.format import limits
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import DTYPES, Weights, from_named
 from tfcompile.model import dense
@@ -88,18 +90,25 @@ class Transformer(nn.Module):
         return self.run(X, y, X_query, engine)[self.metadata.outputs[0].name]
 
     def run(self, X: Any, y: Any, X_query: Any, engine: str = "auto") -> dict[str, Tensor]:
-        """Every named output. `engine` is "fast" or "dense"; "auto" is fast unless the weights need gradients."""
+        """Every named output. `engine` is "fast" or "dense";
+
+        "auto" is fast unless the weights are being trained, or were."""
         if engine not in ("auto", "fast", "dense"):
             raise InputError(f"engine must be 'auto', 'fast' or 'dense', not {engine!r}")
         batch = self._batch(X, y, X_query, self.embed.device)
         inputs = [part.to(self.embed.dtype) for part in (batch.x, batch.y, batch.queries)]
         training = torch.is_grad_enabled() and any(weight.requires_grad for weight in self.parameters())
+        if engine == "fast" and self.metadata.layer_norm:
+            raise InputError("the fast engine does not run LayerNorm")
+        unstructured = training or self.metadata.training is not None or self.metadata.circuit is None
         with full_precision(self.embed.device):
             if batch.queries.numel() == 0:
                 values = self.embed.new_zeros(*batch.queries.shape[:2], len(self.readout))
-            elif engine == "dense" or (engine == "auto" and training):
+            elif engine == "dense" or (engine == "auto" and unstructured):
                 blocks: Any = self.blocks
-                values = dense.forward(self.state_dict(keep_vars=True), blocks, *inputs)
+                values = dense.forward(
+                    self.state_dict(keep_vars=True), blocks, *inputs, layer_norm=self.metadata.layer_norm
+                )
             else:
                 values = self._current().engine()(*inputs)
         values = values.reshape(*batch.shape, *values.shape[1:]) + 0.0  # no -0
@@ -122,6 +131,25 @@ class Transformer(nn.Module):
         return files.Checkpoint(
             self.weights(), self.metadata if self.certificates else replace(self.metadata, certificate=None)
         )
+
+    def untie(self) -> Transformer:
+        """A copy in which each layer has weights of its own. It keeps its certificate."""
+        checkpoint, order = self.checkpoint(), self.schedule.tolist()
+        weights, metadata = checkpoint.weights, checkpoint.metadata
+        if sum(tensor.size for index in order for tensor in weights.blocks[index].values()) > limits.WEIGHTS:
+            raise InputError(
+                f"its {len(order):,} layers would have more than {limits.WEIGHTS:,} weights, which is the limit"
+            )
+        places: dict[tuple[int, int], int] = {}  # empty layers still share a block, which has no tensors to name it
+        schedule = [
+            places.setdefault((i, layer * bool(weights.blocks[i])), len(places)) for layer, i in enumerate(order)
+        ]
+        weights = replace(
+            weights, blocks=tuple(weights.blocks[i] for i, _ in places), schedule=np.array(schedule, np.int64)
+        )
+        heads = tuple(metadata.heads[i] for i, _ in places) if metadata.heads else ()
+        metadata = replace(metadata, heads=heads, fingerprint=weights.fingerprint())
+        return Transformer(files.Checkpoint(weights, metadata)).to(self.embed.device)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         files.write(self.checkpoint(), path)

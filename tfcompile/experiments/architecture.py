@@ -1,0 +1,68 @@
+"""A transformer of the compiled kind, with random weights."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfcompile.compiler.gaussian import gaussian
+from tfcompile.errors import InputError
+from tfcompile.format.checkpoint import Checkpoint, Metadata, Output
+from tfcompile.format.weights import Array, Weights
+from tfcompile.ir.graph import Graph
+from tfcompile.ir.storage import store_graph
+from tfcompile.model.transformer import Transformer
+
+
+@dataclass(frozen=True)
+class Architecture:
+    layers: int
+    width: int
+    heads: int
+    layer_norm: bool
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        if min(self.layers, self.width, self.heads) < 1 or self.width % self.heads:
+            raise InputError(
+                f"a model needs layers, and a width that its heads divide; not {self.layers} layers of width "
+                f"{self.width} with {self.heads} heads"
+            )
+        if self.dtype not in ("float32", "float64"):
+            raise InputError(f"dtype must be 'float32' or 'float64', not {self.dtype!r}")
+
+
+def random_model(shape: Architecture, d: int, n: int, seed: int) -> Transformer:
+    """What a layer adds starts small, so that a deep model without norms is stable."""
+    random, width, rank = np.random.default_rng(seed), shape.width, shape.width // shape.heads
+
+    def draw(*sizes: int, gain: float = 1.0) -> Array:
+        return (random.standard_normal(sizes) * gain / math.sqrt(sizes[-1])).astype(shape.dtype)
+
+    def block() -> dict[str, Array]:
+        small = 0.5 / math.sqrt(shape.layers)
+        reads = {part: draw(shape.heads, rank, width, gain=1 if part == "v" else rank**-0.25) for part in "qkv"}
+        writes = {"o": draw(shape.heads, width, rank, gain=small / math.sqrt(shape.heads))}
+        return reads | writes | {"w1": draw(width, width), "w2": draw(width, width, gain=small)}
+
+    roles, blocks = (np.arange(n + 1) == n).astype(np.int64), tuple(block() for _ in range(shape.layers))
+    constants, readout = draw(2, width, gain=math.sqrt(width) / 2), draw(1, width, gain=0.1)
+    weights = Weights(draw(width, d + 1), roles, constants, blocks, np.arange(shape.layers), readout)
+    metadata = Metadata(
+        attention="relu",
+        program="trained",
+        source="",
+        params={},
+        assumptions=gaussian(d, n),
+        standardize=False,
+        columns=None,
+        outputs=(Output("prediction", 1, True),),
+        channels=tuple(f"h[{i}]" for i in range(width)),
+        heads=(),
+        graph=store_graph(Graph(d, n, 1, (), {})),
+        circuit=None,
+        certificate=None,
+        fingerprint="",
+        layer_norm=shape.layer_norm,
+    )
+    return Transformer(Checkpoint(weights, metadata))

@@ -1,0 +1,120 @@
+"""The comparisons of Bai et al., with compiled models in them."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tfcompile.audit.inputs import Example
+from tfcompile.audit.progress import Progress, of_loop
+from tfcompile.audit.verification import verify
+from tfcompile.compiler.gaussian import for_program
+from tfcompile.compiler.pipeline import compile
+from tfcompile.errors import InputError
+from tfcompile.experiments import figures, results
+from tfcompile.experiments.baselines import usual
+from tfcompile.experiments.evaluation import Score, evaluate
+from tfcompile.experiments.tasks import Task, task
+from tfcompile.format.files import write_whole
+from tfcompile.ir.circuit import Repeat
+from tfcompile.model.transformer import Transformer
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A shipped program, compiled under the Gaussian assumptions."""
+
+    name: str
+    params: dict[str, Any] = field(default_factory=dict)
+    eps: float = 1e-3
+    optimize: bool = True
+    given: dict[str, Any] = field(default_factory=dict)
+
+    def compiled(self, on: Task) -> Transformer:
+        program = getattr(import_module(f"tfcompile.programs.{self.name}"), self.name)
+        assume = for_program(program, self.params, {"d": on.d, "n": on.n} | self.given)
+        return compile(program, self.params, assume=assume, eps=self.eps, optimize=self.optimize)
+
+    @property
+    def label(self) -> str:
+        return self.name + "".join(f":{value:.4g}" for name, value in self.params.items() if name == "lam")
+
+
+def _comparisons(d: int) -> dict[str, list[tuple[list[Task], list[_Entry], list[str] | None]]]:
+    """For each figure: the tasks that one set of models runs, and their baselines. n scales with d."""
+
+    def sized(text: str) -> Task:
+        return task(text, d, max(task(text).n * d // 20, 5))
+
+    linear, signs, sparse, levels = *map(sized, ("linear", "classification", "sparse")), ("noisy:0.1", "noisy:0.5")
+    noisy, penalty = list(map(sized, levels)), {"lam": 1 / signs.n}
+    ridges = [usual(each)[1] for each in noisy]
+    tuned = [([t], [_Entry("ridge", {"lam": round(d * t.sigmas[0] ** 2 / t.n, 9)})], None) for t in noisy]
+    mixtures = [_Entry("mixed_noise", eps=1e-2), _Entry("bayes_mixture", eps=1e-2)]
+    return {
+        "base_tasks": [
+            ([linear], [_Entry("least_squares")], None),
+            *tuned,
+            ([sparse], [_Entry("lasso", {"lam": 0.01}, eps=2e-3)], None),
+            ([signs], [_Entry("logistic", penalty, eps=1e-2)], None),
+        ],
+        "noise_levels": [(noisy, mixtures, [*ridges, "holdout", "cv", "bayes:0.1,0.25,0.5,1"])],
+        "two_tasks": [([sized("mixed_tasks")], [_Entry("adaptive", penalty, eps=1e-2)], None)],
+    }
+
+
+def _depths(d: int, count: int, seed: int) -> dict[str, Progress]:
+    entries = {
+        "logistic, 200 steps without a penalty": ("classification", _Entry("logistic", {"lam": 0, "steps": 200}, 1e-2)),
+        "ridge, towards its minimizer": ("linear", _Entry("ridge", {"lam": 0.1}, 1e-6, optimize=False)),
+    }
+    found = {}
+    for title, (name, entry) in entries.items():
+        model = entry.compiled(on := task(name, d, 2 * d))
+        episodes = on.episodes(min(count, 200), seed)
+        inside, audit = episodes[model.check(*episodes.inputs).holds[:, 0]], verify(model)
+        (loop,) = (item for item in audit.circuit.body if isinstance(item, Repeat))
+        found[title] = of_loop(audit, loop, Example(*inside.inputs))
+    return found
+
+
+def reproduce(
+    folder: Path,
+    trained: Mapping[str, Transformer],
+    device: torch.device,
+    d: int = 20,
+    count: int = 4000,
+    seed: int = 0,
+    tell: Callable[[str], None] = lambda text: None,
+) -> list[Score]:
+    """Writes four figures, results.md and results.json. Each given model joins the tasks of its own d and n."""
+    comparisons, by_figure = _comparisons(d), dict[str, list[Score]]()
+    sizes = {(on.d, on.n) for parts in comparisons.values() for tasks, _, _ in parts for on in tasks}
+    for name, model in trained.items():
+        if (own := (model.assumptions.d, model.assumptions.n)) not in sizes:
+            raise InputError(f"{name} is for (d, n) = {own}, and the tasks have {', '.join(map(str, sorted(sizes)))}")
+    task("linear", d).episodes(count if count < 1 else 1, seed)  # refuses bad numbers before the long work
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    for figure, parts in comparisons.items():
+        for tasks, entries, baselines in parts:
+            tell(f"{', '.join(entry.name for entry in entries)} on {', '.join(map(str, tasks))}")
+            models = {entry.label: entry.compiled(tasks[0]).to(device) for entry in entries}
+            for on in tasks:
+                joining = {name: model.to(device) for name, model in trained.items() if model.assumptions.n == on.n}
+                by_figure.setdefault(figure, []).extend(evaluate(on, models | joining, baselines, count, seed))
+        figures.save(figures.of_scores(by_figure[figure]), folder / f"{figure}.png")
+    tell("error against depth")
+    figures.save(figures.of_depths(depths := _depths(d, count, seed)), folder / "depth.png")
+    tables = (f"## {figure.replace('_', ' ')}\n\n{results.markdown(scores)}" for figure, scores in by_figure.items())
+    write_whole(folder / "results.md", "\n".join(tables).encode())
+    data = {figure: results.records(scores) for figure, scores in by_figure.items()}
+    curves = {"depth": {title: vars(loop) for title, loop in depths.items()}}
+    write_whole(folder / "results.json", json.dumps(data | curves, indent=2).encode())
+    return [score for scores in by_figure.values() for score in scores]

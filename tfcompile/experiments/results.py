@@ -1,0 +1,36 @@
+"""Scores as a table and as JSON."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tfcompile.experiments.evaluation import Score
+
+HEADER = "task", "n", "method", "kind", "measure", "value", "inside"
+
+
+def rows(scores: Sequence[Score]) -> list[tuple[str, ...]]:
+    return [
+        (s.task, str(s.n), s.method, s.kind, s.measure, _value(s), "" if s.inside is None else f"{s.inside:.1%}")
+        for s in scores
+    ]
+
+
+def _value(score: Score) -> str:
+    if 1e-3 <= score.value < 1e3:
+        return f"{score.value:.4f} ± {score.standard_error:.4f}"
+    return f"{score.value:.2g} ± {score.standard_error:.1g}"
+
+
+def markdown(scores: Sequence[Score]) -> str:
+    lines = (HEADER, ("---",) * len(HEADER), *rows(scores))
+    return "".join(f"| {' | '.join(cell.replace('|', '/') for cell in line)} |\n" for line in lines)
+
+
+def records(scores: Sequence[Score]) -> list[dict[str, Any]]:
+    """A number that is not finite becomes null."""
+    return [
+        {key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in record.items()}
+        for record in map(asdict, scores)
+    ]

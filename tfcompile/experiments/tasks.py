@@ -1,0 +1,96 @@
+"""Seeded in-context tasks. In each, x ~ N(0, I), and w ~ N(0, I/d) unless it is sparse."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfcompile.errors import InputError
+from tfcompile.format.weights import Array
+
+SIGMAS = (0.1, 0.25, 0.5, 1.0)
+_NONZERO = 3
+_ROWS = {"linear": 40, "noisy": 20, "sparse": 10, "classification": 40, "mixed_noise": 20, "mixed_tasks": 40}
+NAMES = tuple(_ROWS)
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """X is (count, n, d), y (count, n), X_query (count, 1, d), and `target` (count,) the query's label."""
+
+    X: Array
+    y: Array
+    X_query: Array
+    target: Array
+    classify: Array  # which episodes have labels 0 and 1
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def __getitem__(self, chosen: slice | Array) -> Episodes:
+        return Episodes(*(part[chosen] for part in vars(self).values()))
+
+    @property
+    def inputs(self) -> tuple[Array, Array, Array]:
+        return self.X, self.y, self.X_query
+
+
+@dataclass(frozen=True)
+class Task:
+    """Each episode draws its noise level from `sigmas`."""
+
+    name: str
+    d: int
+    n: int
+    sigmas: tuple[float, ...] = (0.0,)
+
+    def __post_init__(self) -> None:
+        if self.d < (_NONZERO if self.name == "sparse" else 1) or self.n < 1:
+            raise InputError(f"the task {self.name} cannot have d = {self.d} and n = {self.n}")
+
+    def __str__(self) -> str:
+        noisy = self.name == "noisy" or (self.name == "mixed_noise" and self.sigmas != SIGMAS)
+        return self.name + f":{','.join(f'{sigma:g}' for sigma in self.sigmas)}" * noisy
+
+    def with_rows(self, n: int) -> Task:
+        return replace(self, n=n)
+
+    def episodes(self, count: int, seed: int | tuple[int, ...] = 0) -> Episodes:
+        """More episodes or more rows extend those of fewer."""
+        if count < 1 or np.min(seed) < 0:
+            raise InputError("the number of episodes must be at least 1, and the seed at least 0")
+        streams = np.random.default_rng(seed).spawn(4 + self.n + 1)
+        w, d = streams[0].standard_normal((count, self.d)) / math.sqrt(self.d), self.d
+        if self.name == "sparse":
+            w *= math.sqrt(d / _NONZERO) * (streams[1].random((count, d)).argsort(axis=1).argsort(axis=1) < _NONZERO)
+        sigma = np.array(self.sigmas)[(streams[2].random(count) * len(self.sigmas)).astype(int)]
+        classify = streams[3].random(count) < {"classification": 1, "mixed_tasks": 0.5}.get(self.name, 0)
+        draws = np.stack([stream.standard_normal((count, d + 1)) for stream in streams[4:]], axis=1)  # query first
+        labels = (draws[..., :d] @ w[..., None])[..., 0] + sigma[:, None] * draws[..., d]
+        labels = np.where(classify[:, None], labels > 0, labels)
+        return Episodes(draws[:, 1:, :d], labels[:, 1:], draws[:, :1, :d], labels[:, 0], classify)
+
+
+def task(text: str, d: int = 20, n: int | None = None) -> Task:
+    """By name, with noise levels after a colon: `noisy:0.5`, `mixed_noise:0.1,1`. n is by default the paper's."""
+    name, colon, levels = text.partition(":")
+    if name not in NAMES:
+        raise InputError(f"there is no task {name!r}; the tasks are {', '.join(NAMES)}")
+    sigmas = {"noisy": (0.1,), "mixed_noise": SIGMAS}.get(name, (0.0,))
+    if colon:
+        sigmas = numbers(levels, text)
+        if name not in ("noisy", "mixed_noise") or (name == "noisy" and len(sigmas) > 1):
+            raise InputError(f"only noisy takes one noise level, and mixed_noise several; not {text!r}")
+    return Task(name, d, _ROWS[name] if n is None else n, sigmas)
+
+
+def numbers(text: str, whole: str) -> tuple[float, ...]:
+    try:
+        found = tuple(map(float, text.split(",")))
+    except ValueError:
+        found = (math.nan,)
+    if not all(0 < number < math.inf for number in found):
+        raise InputError(f"{whole!r} needs numbers above 0 after its colon")
+    return found

@@ -1,0 +1,162 @@
+"""Training by Adam on fresh episodes, in one process or under torchrun. A killed run goes on where it last saved."""
+
+import contextlib
+import io
+import math
+import os
+import pickle
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed
+from torch.nn.parallel import DistributedDataParallel
+
+from tfcompile.errors import InputError
+from tfcompile.experiments.architecture import Architecture
+from tfcompile.experiments.tasks import Task
+from tfcompile.format.files import write_whole
+from tfcompile.model.transformer import Transformer
+from tfcompile.progress import progress
+
+_MOST_LAYERS = 256  # whose activations are kept for the backward pass
+_TRAINING = 1  # keeps the training episodes apart from those that any seed evaluates on
+
+
+@dataclass(frozen=True)
+class Regime:
+    """With `anneal`, the learning rate falls to 0 along a cosine. Gradients are clipped to a norm of 1."""
+
+    steps: int
+    batch: int
+    rate: float
+    anneal: bool
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.steps, self.batch) < 1 or self.seed < 0 or not 0 < self.rate < math.inf:
+            raise InputError("the steps, the batch and the learning rate must be above 0, and the seed at least 0")
+
+
+@dataclass(frozen=True)
+class Setting:
+    d: int
+    n: int | None
+    architecture: Architecture
+    regime: Regime
+
+
+SETTINGS = {
+    "paper": Setting(20, None, Architecture(12, 64, 8, layer_norm=True), Regime(300_000, 64, 1e-4, anneal=False)),
+    "small": Setting(5, 10, Architecture(4, 32, 4, layer_norm=False), Regime(8_000, 64, 3e-3, anneal=True)),
+}
+
+
+def train(
+    model: Transformer, task: Task, regime: Regime, output: Path, device: torch.device, save_every: int = 200
+) -> Transformer:
+    """Trains a copy, writes it to `output` and the loss to OUTPUT.log.csv, and keeps OUTPUT.state until it is done."""
+    if (sizes := (model.assumptions.d, model.assumptions.n, model.assumptions.k)) != (task.d, task.n, 1):
+        raise InputError(
+            f"the model is for d = {sizes[0]} and n = {sizes[1]}; {task} has d = {task.d} and n = {task.n}"
+        )
+    if model.layers > _MOST_LAYERS or model.metadata.outputs[0].width != 1 or save_every < 1:
+        raise InputError(
+            f"training needs one predicted number, at most {_MOST_LAYERS} layers, and saves at least 1 step apart",
+            "compile it with few steps, or with --optimize",
+        )
+    identity = asdict(regime) | {"task": repr(task), "start": model.weights().fingerprint()}
+    identity |= {"layer_norm": model.metadata.layer_norm}
+    record = {"task": str(task)} | {name: str(value) for name, value in asdict(regime).items()}
+    checkpoint = model.checkpoint()
+    metadata = replace(checkpoint.metadata, certificate=None, training=record)
+    with _processes(device, regime.batch) as (rank, world, device):
+        run = _Run(Transformer(replace(checkpoint, metadata=metadata)).to(device).requires_grad_(), output, identity)
+        wrapped: Any = DistributedDataParallel(run.model, find_unused_parameters=True) if world > 1 else run.model
+        with progress("training", regime.steps) if rank == 0 else contextlib.nullcontext(lambda _: None) as advance:
+            advance(len(run.losses))
+            for step in range(len(run.losses), regime.steps):
+                run.losses.append(_step(wrapped, run.optimizer, task, regime, step, rank, world))
+                if rank == 0 and (step == 0 or (step + 1) % save_every == 0):
+                    run.save()
+                advance(1)
+        trained = run.model.requires_grad_(False)
+        if rank == 0:
+            run.finish()
+    return trained
+
+
+def _step(model: Any, optimizer: Any, task: Task, regime: Regime, step: int, rank: int, world: int) -> float:
+    """Every process draws the whole batch, and takes its share."""
+    episodes = task.episodes(regime.batch, (regime.seed, step, _TRAINING))[rank::world]
+    predictions = model(*episodes.inputs).reshape(-1)
+    loss = (predictions - torch.tensor(episodes.target).to(predictions)).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.param_groups[0]["lr"] = regime.rate * (1 + math.cos(math.pi * step / regime.steps * regime.anneal)) / 2
+    if norm.isfinite():  # one wild episode must not end a run
+        optimizer.step()
+    total = loss.detach().double() / world
+    if world > 1:
+        distributed.all_reduce(total)
+    return float(total)
+
+
+class _Run:
+    def __init__(self, model: Transformer, output: Path, identity: dict[str, Any]) -> None:
+        self.model, self.output, self.identity = model, output, identity
+        self.state, self.log = (output.with_name(output.name + ending) for ending in (".state", ".log.csv"))
+        self.optimizer, self.losses = torch.optim.Adam(model.parameters()), list[float]()
+        if self.state.exists():
+            self._resume()
+
+    def _resume(self) -> None:
+        try:
+            saved = torch.load(self.state, map_location="cpu", weights_only=True)
+            other = [name for name, value in self.identity.items() if saved["identity"][name] != value]
+            if not other:
+                self.model.load_state_dict(saved["model"])
+                self.optimizer.load_state_dict(saved["optimizer"])
+                self.losses = saved["losses"].tolist()
+        except (OSError, RuntimeError, KeyError, TypeError, ValueError, EOFError, IndexError, pickle.UnpicklingError):
+            raise InputError(f"{self.state} is damaged", "delete it to start again") from None
+        if other:
+            raise InputError(
+                f"{self.state} is from a run with another {other[0]}", "repeat its options, or delete it to start again"
+            )
+
+    def save(self) -> None:
+        content, losses = io.BytesIO(), torch.tensor(self.losses, dtype=torch.float64)
+        parts = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+        torch.save(parts | {"identity": self.identity, "losses": losses}, content)
+        write_whole(self.state, content.getvalue())
+        self._write_log()
+
+    def _write_log(self) -> None:
+        lines = (f"{step},{loss!r}\n" for step, loss in enumerate(self.losses, 1))
+        write_whole(self.log, ("step,loss\n" + "".join(lines)).encode())
+
+    def finish(self) -> None:
+        self._write_log()
+        self.model.save(self.output)
+        self.state.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _processes(device: torch.device, batch: int) -> Iterator[tuple[int, int, torch.device]]:
+    """This process's rank, their number, and its device, from the variables that torchrun sets."""
+    if (world := int(os.environ.get("WORLD_SIZE", "1"))) == 1:
+        yield 0, 1, device
+        return
+    if batch % world:
+        raise InputError(f"a batch of {batch} does not divide among {world} processes")
+    if device.type == "cuda":
+        torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield distributed.get_rank(), world, device
+    finally:
+        distributed.destroy_process_group()
