@@ -20,7 +20,8 @@ QUIET = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys
 
 
 def start(options, *launcher):
-    return subprocess.Popen([sys.executable, *launcher, "-m", "tfcompile", *f"{TINY} {options}".split()], env=QUIET)
+    module = ["-m", "--", "tfcompile"] if launcher else ["-m", "tfcompile"]
+    return subprocess.Popen([sys.executable, *launcher, *module, *f"{TINY} {options}".split()], env=QUIET)
 
 
 def losses(path):

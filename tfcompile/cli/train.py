@@ -35,7 +35,7 @@ def command(
     """Train a transformer of the compiled kind on a task. The result has no certificate.
 
     The loss goes to OUTPUT.log.csv. After a kill, the same command goes on from OUTPUT.state. For several GPUs or
-    machines, start it with torchrun: torchrun --nproc-per-node 4 -m tfcompile train ...
+    machines, start it with torchrun: torchrun --nproc-per-node 4 -m -- tfcompile train ...
     """
     from tfcompile.experiments import tasks, training
     from tfcompile.experiments.architecture import random_model

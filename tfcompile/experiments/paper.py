@@ -32,11 +32,10 @@ class _Entry:
     params: dict[str, Any] = field(default_factory=dict)
     eps: float = 1e-3
     optimize: bool = True
-    given: dict[str, Any] = field(default_factory=dict)
 
     def compiled(self, on: Task) -> Transformer:
         program = getattr(import_module(f"tfcompile.programs.{self.name}"), self.name)
-        assume = for_program(program, self.params, {"d": on.d, "n": on.n} | self.given)
+        assume = for_program(program, self.params, {"d": on.d, "n": on.n})
         return compile(program, self.params, assume=assume, eps=self.eps, optimize=self.optimize)
 
     @property
@@ -47,11 +46,11 @@ class _Entry:
 def _comparisons(d: int) -> dict[str, list[tuple[list[Task], list[_Entry], list[str] | None]]]:
     """For each figure: the tasks that one set of models runs, and their baselines. n scales with d."""
 
-    def sized(text: str) -> Task:
-        return task(text, d, max(task(text).n * d // 20, 5))
+    def sized(text: str, least: int = 5) -> Task:
+        return task(text, d, max(task(text).n * d // 20, least))
 
-    linear, signs, sparse, levels = *map(sized, ("linear", "classification", "sparse")), ("noisy:0.1", "noisy:0.5")
-    noisy, penalty = list(map(sized, levels)), {"lam": 1 / signs.n}
+    linear, signs, sparse = sized("linear"), sized("classification"), sized("sparse", least=1)
+    noisy, penalty = [sized("noisy:0.1"), sized("noisy:0.5")], {"lam": 1 / signs.n}
     ridges = [usual(each)[1] for each in noisy]
     tuned = [([t], [_Entry("ridge", {"lam": round(d * t.sigmas[0] ** 2 / t.n, 9)})], None) for t in noisy]
     mixtures = [_Entry("mixed_noise", eps=1e-2), _Entry("bayes_mixture", eps=1e-2)]

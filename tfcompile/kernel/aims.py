@@ -75,7 +75,7 @@ def target(machine: Machine, loop: g.Loop) -> tuple[Solution, Bound]:
     size = solution_size(machine.ranges, solved, machine.setting.printer.name(aimed))
     if not _converges(machine.ranges, aimed):
         raise CertificationError(
-            "these steps may not converge for some eigenvalue in the spectrum, so they have no fixed point to stand for",
+            "these steps may diverge at some eigenvalue in the spectrum, so they have no fixed point to stand for",
             "lower the step size, or check its sign",
             machine.setting.graph.sources.get(aimed),
         )
