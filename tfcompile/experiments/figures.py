@@ -69,8 +69,8 @@ def _grid(count: int, height: float) -> tuple[Figure, list[Any]]:
 def _bars(axes: Any, panel: list[Score], measure: str) -> None:
     """One far larger than the rest is cut off, and shown by its number."""
     values = np.array([score.value for score in panel])
-    finite = values[np.isfinite(values)]
-    top = 1.25 * finite[finite <= 3 * np.quantile(finite, 0.75, method="lower")].max() if finite.any() else 1.0
+    shown = values[np.isfinite(values) & (values > 0)]
+    top = 1.25 * shown[shown <= 3 * np.quantile(shown, 0.75, method="lower")].max() if shown.any() else 1.0
     errors = [score.standard_error if score.value < top else 0 for score in panel]
     colours, errors = [COLOURS[score.kind] for score in panel], np.nan_to_num(errors, posinf=0).tolist()
     axes.barh(range(len(panel)), np.minimum(values, top), xerr=errors, color=colours, error_kw={"linewidth": 1})
