@@ -17,7 +17,7 @@ from tfcompile.audit import strategies
 from tfcompile.audit.inputs import Domain, Example
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import random_programs
+from support import random_programs, random_trees
 
 SECONDS = 5  # after which a program is skipped
 
@@ -69,7 +69,7 @@ def main(count, seed=0):
         deadline=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(st.sampled_from([2] * 7 + [3]).flatmap(random_programs.programs), st.data())
+    @hypothesis.given(st.sampled_from([2] * 7 + [3]).flatmap(random_trees.programs), st.data())
     def run(trees, data):
         outcomes[outcome(trees, data, worst)] += 1
         if outcomes.total() % 500 == 0:

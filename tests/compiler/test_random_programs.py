@@ -3,7 +3,7 @@ from hypothesis import event, given, reject, settings
 from hypothesis import strategies as st
 
 import tfcompile as tfc
-from support import random_programs
+from support import random_programs, random_trees
 from tfcompile import testing
 
 
@@ -13,7 +13,7 @@ from tfcompile import testing
     ids=lambda options: "-".join(options),
 )
 @settings(max_examples=2 * settings().max_examples)
-@given(trees=random_programs.programs(), assume=testing.assumptions(max_k=2), data=st.data())
+@given(trees=random_trees.programs(), assume=testing.assumptions(max_k=2), data=st.data())
 def test_both_engines_stay_within_the_certificate(options, trees, assume, data):
     try:
         eps = data.draw(st.sampled_from([0.1, 1e-3]))

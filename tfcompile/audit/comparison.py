@@ -16,6 +16,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Circuit, Item, Register, Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.printer import Printer
+from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import load_circuit, load_graph
 from tfcompile.model import dense
 from tfcompile.model.check import as_chosen
@@ -110,7 +111,7 @@ def _read(model: Transformer, circuit: Circuit, scopes: list[_Scope], inputs: li
                 scope.found[form] = value.narrow(2, circuit.offsets[register], register.width).cpu().double().numpy()
 
 
-def _rows(graph: g.Graph, scope: _Scope, data: tuple[Array, ...]) -> list[Compared]:
+def _rows(graph: Graph, scope: _Scope, data: tuple[Array, ...]) -> list[Compared]:
     printer, rows = Printer(graph), []
     for form, computed in scope.found.items():
         if scope.exact.taken(g.guards(form)).all():

@@ -15,6 +15,7 @@ from tfcompile.ir.circuit import Average, Bank, Circuit, Gate, Invariant, Plan, 
 from tfcompile.ir.curve import SQUARE, T
 from tfcompile.ir.interpreter import Interpreter, numeric
 from tfcompile.ir.linear import entries, row_length
+from tfcompile.ir.program import Graph
 from tfcompile.kernel.arithmetic import above, precise
 from tfcompile.kernel.intervals import hull
 from tfcompile.kernel.smooth import Smooth
@@ -84,7 +85,7 @@ class Recorder(Interpreter):
         return state
 
 
-def record(graph: g.Graph, x: Array, y: Array, queries: Array) -> Recorder:
+def record(graph: Graph, x: Array, y: Array, queries: Array) -> Recorder:
     recorder = Recorder(x, y, queries)
     with np.errstate(all="ignore"):
         for output in graph.outputs:
@@ -101,7 +102,7 @@ def counts(circuit: Circuit, recorder: Recorder) -> dict[str, int]:
 
 
 @precise
-def planned(graph: g.Graph, circuit: Circuit, sites: Mapping[str, g.Form], recorder: Recorder) -> Circuit:
+def planned(graph: Graph, circuit: Circuit, sites: Mapping[str, g.Form], recorder: Recorder) -> Circuit:
     """`sites` says what is computed at each place that needs a mask or a table."""
     plan = Plan({}, {}, {})
     for item in descend(circuit.body):
@@ -118,7 +119,7 @@ def planned(graph: g.Graph, circuit: Circuit, sites: Mapping[str, g.Form], recor
     return replace(circuit, plan=plan)
 
 
-def _plan(graph: g.Graph, plan: Plan, part: Weight | Bank | Squares | Gate, form: g.Form, seen: Recorder) -> None:
+def _plan(graph: Graph, plan: Plan, part: Weight | Bank | Squares | Gate, form: g.Form, seen: Recorder) -> None:
     operands = form.atoms[0].operands
     if isinstance(part, Weight | Gate):
         peak = seen.peak(form if isinstance(part, Gate) else operands[0])
@@ -131,7 +132,7 @@ def _plan(graph: g.Graph, plan: Plan, part: Weight | Bank | Squares | Gate, form
         plan.tables[part.site] = _table(Smooth(part.curve.smooth), *_span(graph, seen, operands[0]), most)
 
 
-def _span(graph: g.Graph, seen: Recorder, form: g.Form) -> tuple[float, float]:
+def _span(graph: Graph, seen: Recorder, form: g.Form) -> tuple[float, float]:
     """As measured, and as far as an assumption on the same value reaches."""
     ends = [_finite(end) for end in seen.spans[form]]
     for assumed in graph.assumed:

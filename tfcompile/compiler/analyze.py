@@ -21,6 +21,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Circuit, Invariant, Plan
 from tfcompile.ir.constants import exact as exact_number
 from tfcompile.ir.estimates import LogDet
+from tfcompile.ir.program import Graph
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.derivation import Bound, support
 from tfcompile.kernel.execution import Analysis
@@ -100,7 +101,7 @@ def _known(output: str, names: list[str]) -> str:
     return output
 
 
-def _traced(program: Program, found: sampling.Sampled) -> tuple[g.Graph, dict[Expr, Expr], dict[g.Loop, Expr]]:
+def _traced(program: Program, found: sampling.Sampled) -> tuple[Graph, dict[Expr, Expr], dict[g.Loop, Expr]]:
     """The graph with symbolic step sizes, the sample with those, and the loops whose steps are symbols."""
     d, n = [size if isinstance(size, Expr) else None for size in (found.symbolic.d, found.symbolic.n)]
     trace = Trace(found.numeric.d, found.numeric.n, found.numeric.k, dict(found.sample), d, n)
@@ -115,7 +116,7 @@ def _traced(program: Program, found: sampling.Sampled) -> tuple[g.Graph, dict[Ex
     return graph, sample, {loops[loop]: count for loop, count in trace.symbolic_counts.items() if loop in loops}
 
 
-def _coefficients(graph: g.Graph) -> Counter[Any]:
+def _coefficients(graph: Graph) -> Counter[Any]:
     forms = [*(output.form for output in graph.outputs), *(form for node in graph.nodes for form in node.operands)]
     curves = (node.curve for node in graph.nodes if isinstance(node, g.Map))
     return Counter([*(c for form in forms for _, c in form), *curves])

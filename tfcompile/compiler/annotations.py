@@ -5,32 +5,33 @@ from dataclasses import replace
 
 from tfcompile.errors import ProgramError
 from tfcompile.ir import graph as g
+from tfcompile.ir.program import Assumed, Graph, Place
 
 
-def annotated(normal: g.Graph, raw: g.Graph, forms: Mapping[g.Node, g.Form], loops: Mapping[g.Loop, g.Loop]) -> g.Graph:
+def annotated(normal: Graph, raw: Graph, forms: Mapping[g.Node, g.Form], loops: Mapping[g.Loop, g.Loop]) -> Graph:
     """`forms` and `loops` say what became of the raw graph's nodes."""
-    assumed: dict[tuple[g.Place, bool], g.Assumed] = {}
+    assumed: dict[tuple[Place, bool], Assumed] = {}
     names, live = [], set(normal.nodes)
     for note, place in _notes(raw, forms, loops):
         if note.name is not None:
             names += [(note.name, place)] * (place.loop is None or place.loop in live)
             continue
-        new = g.Assumed(place, note.low, note.high, note.labelled, raw.sources.get(note))
+        new = Assumed(place, note.low, note.high, note.labelled, raw.sources.get(note))
         assumed[place, note.labelled] = _both(assumed.get((place, note.labelled), new), new)
     return replace(normal, assumed=tuple(assumed.values()), names=tuple(dict.fromkeys(names)))
 
 
 def _notes(
-    raw: g.Graph, forms: Mapping[g.Node, g.Form], loops: Mapping[g.Loop, g.Loop]
-) -> Iterator[tuple[g.Note, g.Place]]:
+    raw: Graph, forms: Mapping[g.Node, g.Form], loops: Mapping[g.Loop, g.Loop]
+) -> Iterator[tuple[g.Note, Place]]:
     notes = [node for node in raw.nodes if isinstance(node, g.Note)]
-    yield from ((note, g.Place(forms[note])) for note in notes if not g.free(forms[note]))
+    yield from ((note, Place(forms[note])) for note in notes if not g.free(forms[note]))
     for loop in raw.loops if any(note.free for note in notes) else ():
         normal, done = loops[loop], 0
         for phase in loop.phases:
             for node in g.varying(phase.updates, loop.level):
                 if isinstance(node, g.Note) and max(g.free(forms[node]), default=None) == loop.level:
-                    yield node, g.Place(forms[node], normal, _phase_at(normal, done))
+                    yield node, Place(forms[node], normal, _phase_at(normal, done))
             done += phase.count or 0
 
 
@@ -41,7 +42,7 @@ def _phase_at(loop: g.Loop, step: int) -> int:
     return len(loop.phases) - 1
 
 
-def _both(old: g.Assumed, new: g.Assumed) -> g.Assumed:
+def _both(old: Assumed, new: Assumed) -> Assumed:
     low = max((end for end in (old.low, new.low) if end is not None), default=None)
     high = min((end for end in (old.high, new.high) if end is not None), default=None)
     if low is not None and high is not None and low > high:

@@ -13,7 +13,7 @@ from tfcompile.compiler.normalize import normalize
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array
 from tfcompile.ir.constants import UNIT
-from tfcompile.ir.graph import Graph
+from tfcompile.ir.program import Graph
 from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program, trace_program
 

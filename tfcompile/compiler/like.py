@@ -16,6 +16,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir import measure
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.linear import entries, single
+from tfcompile.ir.program import Graph
 from tfcompile.kernel.descent import match
 from tfcompile.kernel.setting import Setting
 from tfcompile.language.context import Trace
@@ -23,7 +24,7 @@ from tfcompile.language.context import Trace
 _SINGULAR = 1e-13  # an eigenvalue this far below the greatest is 0, as far as floats can tell
 
 
-def measured(trace: Trace, raw: g.Graph, x: Array, y: Array, headroom: float, given: dict[str, Any]) -> Assumptions:
+def measured(trace: Trace, raw: Graph, x: Array, y: Array, headroom: float, given: dict[str, Any]) -> Assumptions:
     """x is (batch, n, d). `given` holds assumptions that replace the measured ones."""
     if not isinstance(headroom, int | float) or not 1 <= headroom < math.inf:
         raise InputError(f"headroom must be a number of at least 1, not {headroom!r}")
@@ -49,7 +50,7 @@ def measured(trace: Trace, raw: g.Graph, x: Array, y: Array, headroom: float, gi
     return replace(assumptions, w_norm=largest * max(headroom, 1 + 1e-6) if math.isfinite(largest) else None)
 
 
-def minimizer_norms(trace: Trace, raw: g.Graph, x: Array, y: Array, assumptions: Assumptions) -> Array:
+def minimizer_norms(trace: Trace, raw: Graph, x: Array, y: Array, assumptions: Assumptions) -> Array:
     """The longest fixed point of the program's descent loops, on each data set; infinite where there is none."""
     graph, loops = normalize(raw, resolve.first_sizes(trace, x, y))
     setting = Setting(graph, assumptions, "float64")

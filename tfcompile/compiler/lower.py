@@ -20,16 +20,17 @@ from tfcompile.ir.constants import UNIT, is_irrational
 from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.linear import Coefficient, Matrix, compose, single, zero
 from tfcompile.ir.printer import Printer
+from tfcompile.ir.program import Graph
 
 _FEW_RAMPS = 4  # an exact curve this small always goes into heads, which saves a layer
 
 
-def lower(graph: g.Graph, counts: Mapping[str, int], functions: str) -> c.Circuit:
+def lower(graph: Graph, counts: Mapping[str, int], functions: str) -> c.Circuit:
     """`counts` gives the steps of fixed-point loops; `functions` puts sums of ReLUs in the "mlp" or in "heads"."""
     return _lowered(_Lowering(graph, Printer(graph), counts, functions == "heads"))
 
 
-def sites(graph: g.Graph, functions: str) -> dict[str, g.Form]:
+def sites(graph: Graph, functions: str) -> dict[str, g.Form]:
     """What is computed at each site of the plan."""
     _lowered(shared := _Lowering(graph, Printer(graph), {}, functions == "heads"))
     return shared.sites
@@ -48,7 +49,7 @@ def _lowered(shared: _Lowering) -> c.Circuit:
 
 @dataclass
 class _Lowering:
-    graph: g.Graph
+    graph: Graph
     printer: Printer
     counts: Mapping[str, int]
     in_heads: bool

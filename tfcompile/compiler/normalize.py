@@ -19,11 +19,12 @@ from tfcompile.ir.constants import UNIT, ZERO, is_irrational, tidy
 from tfcompile.ir.curve import IDENTITY, Curve, T, curve, partial_fractions
 from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.linear import Coefficient, Linear, Matrix, combine, compose, entries, matrix, single, sum_matrix, zero
+from tfcompile.ir.program import Graph, Named
 
 _COMPOSED = 12  # operations up to which one smooth curve of another becomes a single curve
 
 
-def normalize(graph: g.Graph, symbols: Mapping[Expr, Expr]) -> tuple[g.Graph, dict[g.Loop, g.Loop]]:
+def normalize(graph: Graph, symbols: Mapping[Expr, Expr]) -> tuple[Graph, dict[g.Loop, g.Loop]]:
     """Also gives `symbols` their values, and says what became of each loop."""
     run = _Normalizer(symbols)
     for node in graph.nodes:
@@ -33,8 +34,8 @@ def normalize(graph: g.Graph, symbols: Mapping[Expr, Expr]) -> tuple[g.Graph, di
         except Error as error:
             error.source = error.source or run.source
             raise
-    outputs = tuple(g.Named(output.name, run.form(output.form), output.scalar) for output in graph.outputs)
-    normal = g.Graph(graph.d, graph.n, graph.k, outputs, run.sources)
+    outputs = tuple(Named(output.name, run.form(output.form), output.scalar) for output in graph.outputs)
+    normal = Graph(graph.d, graph.n, graph.k, outputs, run.sources)
     return annotated(normal, graph, run.known, run.loops), run.loops
 
 

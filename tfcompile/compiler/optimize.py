@@ -23,6 +23,7 @@ from tfcompile.ir.circuit import Circuit, Repeat, Times, Write, descend
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.estimates import Agreed
 from tfcompile.ir.linear import zero
+from tfcompile.ir.program import Graph, Named
 from tfcompile.ir.rewriting import rewritten
 from tfcompile.kernel import momentum, squaring
 from tfcompile.kernel.affine import solution
@@ -40,10 +41,10 @@ class Target:
     dtype: str
     functions: str
 
-    def setting(self, graph: g.Graph) -> Setting:
+    def setting(self, graph: Graph) -> Setting:
         return Setting(graph, self.assumptions, self.dtype)
 
-    def problem(self, graph: g.Graph) -> Problem:
+    def problem(self, graph: Graph) -> Problem:
         return Problem(lambda: self.setting(graph), lambda counts: lower(graph, counts, self.functions))
 
 
@@ -54,7 +55,7 @@ def _rounded(value: float, digits: int = 4) -> Expr:
 class _Rewriter:
     """`squarings` caps the steps of squaring, and 0 forbids it. `effort` lengthens FISTA."""
 
-    def __init__(self, graph: g.Graph, target: Target, eps: float, squarings: int, effort: float = 1) -> None:
+    def __init__(self, graph: Graph, target: Target, eps: float, squarings: int, effort: float = 1) -> None:
         self.setting, self.eps, self.squarings, self.effort = target.setting(graph), eps, squarings, effort
         self.functions, self.lefts, self.guesses = target.functions, dict[g.Loop, list[float]](), dict[g.Loop, int]()
         self.assumptions = target.assumptions
@@ -65,8 +66,8 @@ class _Rewriter:
         if not (isinstance(node, g.Result) and node.loop.endless and not node.free):
             return node
         if node.loop not in self.setting.graph.nodes:  # it reads a loop that has been rewritten
-            named = g.Named("result", g.form(node), False)
-            graph = g.Graph(self.setting.graph.d, self.setting.graph.n, self.setting.graph.k, (named,), {})
+            named = Named("result", g.form(node), False)
+            graph = Graph(self.setting.graph.d, self.setting.graph.n, self.setting.graph.k, (named,), {})
             self.setting = Setting(graph, self.assumptions, "float64")
         for rewrite in (self._by_squaring, self._by_momentum):
             with contextlib.suppress(CertificationError):
@@ -129,17 +130,17 @@ class _Rewriter:
 
     def _mixes_copies(self, result: g.Result) -> bool:
         """Whether a step reads the state on the side of the keys."""
-        graph, named = self.setting.graph, g.Named("result", g.form(result), False)
-        items = descend(lower(g.Graph(graph.d, graph.n, graph.k, (named,), {}), {}, self.functions).body)
+        graph, named = self.setting.graph, Named("result", g.form(result), False)
+        items = descend(lower(Graph(graph.d, graph.n, graph.k, (named,), {}), {}, self.functions).body)
         (repeat,) = (item for item in items if isinstance(item, Repeat) and item.loop is result.loop)
         return any(isinstance(item, Write) and isinstance(item.piece, Times) for item in repeat.rounds[0].body)
 
 
 @precise
-def optimized(graph: g.Graph, target: Target, eps: float) -> tuple[g.Graph, Circuit]:
-    forms: list[tuple[g.Graph, Circuit]] = []
+def optimized(graph: Graph, target: Target, eps: float) -> tuple[Graph, Circuit]:
+    forms: list[tuple[Graph, Circuit]] = []
     failures: list[CertificationError] = []
-    attempts: list[Callable[[], tuple[g.Graph, Circuit] | None]] = [
+    attempts: list[Callable[[], tuple[Graph, Circuit] | None]] = [
         lambda: _with_squaring(graph, target, eps),
         lambda: None if forms else _planned(graph, target, eps, 0),
         lambda: (graph, plan(target.problem(graph), eps)),
@@ -154,7 +155,7 @@ def optimized(graph: g.Graph, target: Target, eps: float) -> tuple[g.Graph, Circ
     return min(reversed(forms), key=lambda form: form[1].layers)
 
 
-def _with_squaring(graph: g.Graph, target: Target, eps: float) -> tuple[g.Graph, Circuit] | None:
+def _with_squaring(graph: Graph, target: Target, eps: float) -> tuple[Graph, Circuit] | None:
     """With more than enough steps first, whose derivation then says how many are enough."""
     longest = _Rewriter(graph, target, eps, 60)
     if not longest.lefts:
@@ -171,7 +172,7 @@ def _enough(rewriter: _Rewriter) -> int:
     )
 
 
-def _planned(graph: g.Graph, target: Target, eps: float, squarings: int) -> tuple[g.Graph, Circuit] | None:
+def _planned(graph: Graph, target: Target, eps: float, squarings: int) -> tuple[Graph, Circuit] | None:
     tried = [graph]
     for attempt in range(_RETRIES):
         new = _Rewriter(graph, target, eps, squarings and squarings + attempt, 1.25**attempt).graph
@@ -187,7 +188,7 @@ def _planned(graph: g.Graph, target: Target, eps: float, squarings: int) -> tupl
 
 
 @precise
-def estimated_layers(graph: g.Graph, target: Target, eps: float) -> int | None:
+def estimated_layers(graph: Graph, target: Target, eps: float) -> int | None:
     """Without a derivation; None unless every fixed point can be rewritten."""
     rewriter = _Rewriter(graph, target, eps, _enough(_Rewriter(graph, target, eps, 60)))
     problem = target.problem(rewriter.graph)

@@ -27,7 +27,8 @@ from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.checkpoint import Checkpoint, Metadata, Output
 from tfcompile.format.weights import DTYPES, Array
 from tfcompile.ir.circuit import Circuit
-from tfcompile.ir.graph import Graph, deep_recursion
+from tfcompile.ir.graph import deep_recursion
+from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import store_circuit, store_graph
 from tfcompile.kernel.checker import certify
 from tfcompile.kernel.setting import Setting

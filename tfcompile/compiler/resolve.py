@@ -15,16 +15,17 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.linear import single
 from tfcompile.ir.measure import spectrum
+from tfcompile.ir.program import Graph, Named
 from tfcompile.kernel.setting import Setting
 from tfcompile.language.context import OpenStep, Trace
 
 _RETRIES = 5
 
 
-def probe_graph(trace: Trace, step: OpenStep, sizes: Mapping[Expr, Expr]) -> tuple[g.Graph, g.Loop]:
+def probe_graph(trace: Trace, step: OpenStep, sizes: Mapping[Expr, Expr]) -> tuple[Graph, g.Loop]:
     """An open step alone, in normal form."""
-    output = g.Named("probe", single(g.Result(step.probe, 0)), False)
-    graph, loops = normalize(g.Graph(trace.d, trace.n, trace.k, (output,), trace.sources), sizes)
+    output = Named("probe", single(g.Result(step.probe, 0)), False)
+    graph, loops = normalize(Graph(trace.d, trace.n, trace.k, (output,), trace.sources), sizes)
     return graph, loops[step.probe]
 
 
@@ -40,7 +41,7 @@ def from_assumptions(trace: Trace, assumptions: Assumptions) -> dict[Expr, Expr]
     return sizes
 
 
-def from_data(trace: Trace, graph: g.Graph, x: Array, y: Array, queries: Array, precise: bool = False) -> Interpreter:
+def from_data(trace: Trace, graph: Graph, x: Array, y: Array, queries: Array, precise: bool = False) -> Interpreter:
     """An interpreter that has run the graph, with step sizes under which it converges: a fixed point needs no more."""
     sizes = first_sizes(trace, x, y)
     for _ in range(_RETRIES if sizes else 1):

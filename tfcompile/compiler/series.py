@@ -15,6 +15,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.estimates import LogDet
 from tfcompile.ir.linear import zero
+from tfcompile.ir.program import Graph
 from tfcompile.ir.rewriting import rewritten
 from tfcompile.kernel import squaring
 from tfcompile.kernel.arithmetic import precise
@@ -24,7 +25,7 @@ _MOST_STEPS = 50
 
 
 @precise
-def with_series(graph: g.Graph, setting: Setting) -> g.Graph:
+def with_series(graph: Graph, setting: Setting) -> Graph:
     if not any(isinstance(node, LogDet) for node in graph.nodes):
         return graph
 

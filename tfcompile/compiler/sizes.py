@@ -9,11 +9,11 @@ import sympy
 from sympy import Expr
 
 from tfcompile.ir import circuit as c
-from tfcompile.ir import graph as g
 from tfcompile.ir.choices import STEEPNESS
 from tfcompile.ir.constants import UNIT, ZERO, tidy
 from tfcompile.ir.curve import IDENTITY, SQUARE, Curve
 from tfcompile.ir.linear import single
+from tfcompile.ir.program import Graph
 from tfcompile.kernel.setting import Setting
 
 TABLE_SIZE, TABLE_WEIGHT, TABLE_REACH, FEWEST_ROWS = sympy.symbols("M C_table S_table n_min", positive=True)
@@ -169,7 +169,7 @@ def _latest(times: Iterable[Expr]) -> list[Expr]:
     return [rest + offset for rest, offset in offsets.items()]
 
 
-def reshapes(graph: g.Graph) -> bool:
+def reshapes(graph: Graph) -> bool:
     """Whether it indexes, joins or multiplies vectors by matrices, whose entries depend on d."""
     forms = [*(output.form for output in graph.outputs), *(form for node in graph.nodes for form in node.operands)]
     return any(not isinstance(coefficient, Expr) for form in forms for _, coefficient in form)

@@ -9,7 +9,7 @@ from tfcompile.compiler.gaussian import gaussian
 from tfcompile.errors import InputError
 from tfcompile.format.checkpoint import Checkpoint, Metadata, Output
 from tfcompile.format.weights import Array, Weights
-from tfcompile.ir.graph import Graph
+from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import store_graph
 from tfcompile.model.transformer import Transformer
 

@@ -12,6 +12,7 @@ from tfcompile.errors import InputError
 from tfcompile.ir import graph as g
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.linear import K, Linear, matrix
+from tfcompile.ir.program import Graph
 
 CLEAN = 1e-9  # a test picks cleanly within this of 0 or less, or of 1 or more
 EDGE = Rational(1, 16)  # the blend of two branches runs from this value of the test to 1 less this
@@ -169,6 +170,6 @@ def is_label(form: g.Form) -> bool:
     return isinstance(seen(form), g.Label)
 
 
-def weights_output(graph: g.Graph, choice: Choice) -> str | None:
+def weights_output(graph: Graph, choice: Choice) -> str | None:
     """The output that shows a choice's weights."""
     return next((output.name for output in graph.outputs if output.form is exported(g.form(choice))), None)

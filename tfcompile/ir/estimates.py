@@ -8,6 +8,7 @@ from sympy import Expr
 
 from tfcompile.errors import InputError
 from tfcompile.ir import graph as g
+from tfcompile.ir.program import Graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class LogDet(g.Node):
             raise InputError("a log determinant needs penalties above 0, and features that no loop changes")
 
 
-def exposed(graph: g.Graph) -> list[Agreed]:
+def exposed(graph: Graph) -> list[Agreed]:
     """Those that are read outside a `Stationary`, or of which an assumption is made."""
     forms = [*(output.form for output in graph.outputs), *(entry.place.form for entry in graph.assumed)]
     forms += [features for features, _ in graph.fits] + [g.form(loop) for loop in graph.loops]

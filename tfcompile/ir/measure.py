@@ -8,6 +8,7 @@ import numpy as np
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
 from tfcompile.ir.interpreter import Interpreter
+from tfcompile.ir.program import Assumed, Graph, Place
 
 
 def spectrum(interpreter: Interpreter, features: g.Form, rows: g.Rows) -> tuple[Array, Array]:
@@ -32,7 +33,7 @@ def norms(x: Array) -> Array:
     return np.asarray(np.linalg.norm(x / scale, axis=-1) * scale[..., 0])
 
 
-def extremes(interpreter: Interpreter, graph: g.Graph, assumed: g.Assumed) -> tuple[Array, Array]:
+def extremes(interpreter: Interpreter, graph: Graph, assumed: Assumed) -> tuple[Array, Array]:
     """The least and greatest coordinate of an assumed value, at each token: (batch, tokens)."""
     shape = interpreter.batch, interpreter.tokens
     low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
@@ -43,15 +44,15 @@ def extremes(interpreter: Interpreter, graph: g.Graph, assumed: g.Assumed) -> tu
     return low, high
 
 
-def scopes(interpreter: Interpreter, graph: g.Graph, place: g.Place) -> Iterator[Interpreter]:
+def scopes(interpreter: Interpreter, graph: Graph, place: Place) -> Iterator[Interpreter]:
     """Each scope in which a value is computed: the top level, or steps of the loops around it."""
     if place.loop is None:
         yield interpreter
         return
-    outside, level = [g.Place(place.form)], max(place.loop.free, default=None)
+    outside, level = [Place(place.form)], max(place.loop.free, default=None)
     if level is not None:
         outside = [
-            g.Place(place.form, loop, index)
+            Place(place.form, loop, index)
             for loop in graph.loops
             for index, phase in enumerate(loop.phases)
             if loop.level == level and place.loop in g.varying(phase.updates, level)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tfcompile.ir.circuit import Circuit, Item, Write
-from tfcompile.ir.graph import Graph
 from tfcompile.ir.printer import Printer
+from tfcompile.ir.program import Graph
 
 
 class Row(NamedTuple):

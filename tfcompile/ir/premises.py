@@ -13,6 +13,7 @@ from tfcompile.ir import measure
 from tfcompile.ir.choices import CLEAN, Choice, Test, is_label
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.printer import Printer
+from tfcompile.ir.program import Assumed, Graph
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class OffRamp(Premise):
 
 
 def premises(
-    graph: g.Graph, assumed: Assumptions, loops: Sequence[g.Loop], interpreter: Interpreter
+    graph: Graph, assumed: Assumptions, loops: Sequence[g.Loop], interpreter: Interpreter
 ) -> Iterator[Premise]:
     """`loops` are those whose fixed points w_norm bounds."""
     x, y, printer, n = *(interpreter.node(node) for node in graph.inputs[:2]), Printer(graph), graph.n
@@ -91,7 +92,7 @@ def premises(
         yield from _of_value(graph, entry, interpreter, printer)
 
 
-def _of_value(graph: g.Graph, entry: g.Assumed, interpreter: Interpreter, printer: Printer) -> Iterator[Premise]:
+def _of_value(graph: Graph, entry: Assumed, interpreter: Interpreter, printer: Printer) -> Iterator[Premise]:
     form, loop, n = entry.place.form, entry.place.loop, graph.n
     applies = interpreter.taken(g.guards(form) | (loop.guards if loop else frozenset()))
     line = f" ({entry.source.file}:{entry.source.line})" if entry.source else ""
@@ -105,7 +106,7 @@ def _of_value(graph: g.Graph, entry: g.Assumed, interpreter: Interpreter, printe
                 yield Premise(name, f"{what} at query {{}}", found[:, n:], limit, sign, applies)
 
 
-def rest_on_choices(graph: g.Graph, loops: Sequence[g.Loop]) -> bool:
+def rest_on_choices(graph: Graph, loops: Sequence[g.Loop]) -> bool:
     """Whether an assumption speaks of a value that depends on the weights of a choice."""
     forms = [features for features, _ in graph.fits] + [entry.place.form for entry in graph.assumed]
     nodes = [*loops, *(entry.place.loop for entry in graph.assumed), *(n for n in graph.nodes if isinstance(n, Test))]

@@ -12,6 +12,7 @@ from tfcompile.ir.constants import UNIT
 from tfcompile.ir.curve import Curve
 from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.linear import Coefficient, Matrix
+from tfcompile.ir.program import Graph
 
 _SHOWN = 9  # entries of a matrix
 _PHASES = 3  # of a loop that only stands for another
@@ -55,7 +56,7 @@ def curve_text(curve: Curve) -> str:
 
 
 class Printer:
-    def __init__(self, graph: g.Graph) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.names: dict[g.Node, str] = {g.One(): "1", g.Label(graph.k): "y", g.Features(graph.d): "x"}
         counts: Counter[str] = Counter()

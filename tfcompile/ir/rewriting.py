@@ -6,6 +6,7 @@ from typing import Any
 
 from tfcompile.ir import graph as g
 from tfcompile.ir.linear import Linear
+from tfcompile.ir.program import Graph, Place
 
 
 class Rebuilder:
@@ -37,13 +38,13 @@ def in_step(forms: Sequence[g.Form], level: int, replaced: Mapping[g.Node, g.For
     return Rebuilder(steady | dict(replaced))
 
 
-def rewritten(graph: g.Graph, then: Callable[[g.Node], g.Node]) -> g.Graph:
+def rewritten(graph: Graph, then: Callable[[g.Node], g.Node]) -> Graph:
     """What is new in a node's place gets that node's source line."""
     rebuild = Rebuilder({}, then)
     rebuild([g.form(node) for node in graph.nodes])
 
-    def moved(place: g.Place) -> g.Place:
-        return g.Place(rebuild([place.form])[0], place.loop and rebuild._change(place.loop), place.phase)
+    def moved(place: Place) -> Place:
+        return Place(rebuild([place.form])[0], place.loop and rebuild._change(place.loop), place.phase)
 
     sources = {rebuild.built[node]: source for node, source in graph.sources.items() if node in rebuild.built}
     for node, built in rebuild.built.items():

@@ -16,6 +16,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.curve import Curve, T
 from tfcompile.ir.formulas import from_tree, to_tree
 from tfcompile.ir.linear import Linear, Matrix
+from tfcompile.ir.program import Assumed, Graph, Named, Place
 
 _NODES = (g.One, g.Features, g.Label, g.Map, g.Product, g.Inner, g.Mean, g.Pairing, g.Attend, g.State, g.Loop, g.Result)
 _CHOICES = (choices.Choice, choices.Blend, choices.Test, choices.Branch, choices.Given, choices.When)
@@ -74,14 +75,14 @@ class _Codec(Codec):
         return self.record(kind, {key: value for key, value in data.items() if key != "kind"}, where)
 
 
-def store_graph(graph: g.Graph) -> Json:
+def store_graph(graph: Graph) -> Json:
     codec = _Codec(graph.nodes)
     fields = {field.name: getattr(graph, field.name) for field in dataclasses.fields(graph)}
     fields["sources"] = [graph.sources.get(node) for node in graph.nodes]
     return {"nodes": [codec.tagged(node) for node in graph.nodes]} | codec.encode(fields)
 
 
-def load_graph(data: Json) -> g.Graph:
+def load_graph(data: Json) -> Graph:
     codec = _Codec([])
     if not isinstance(data, dict) or not isinstance(data.get("nodes"), list) or len(data["nodes"]) > limits.NODES:
         raise InputError(f"the graph is missing, or has more than {limits.NODES:,} nodes")
@@ -94,13 +95,13 @@ def load_graph(data: Json) -> g.Graph:
         d=int,
         n=int,
         k=int,
-        outputs=tuple[g.Named, ...],
+        outputs=tuple[Named, ...],
         sources=tuple[Source | None, ...],
-        assumed=tuple[g.Assumed, ...],
-        names=tuple[tuple[str, g.Place], ...],
+        assumed=tuple[Assumed, ...],
+        names=tuple[tuple[str, Place], ...],
     )
     lines = {node: at for node, at in zip(codec.nodes, sources, strict=False) if at}
-    graph = g.Graph(d, n, k, outputs, lines, assumed, names)
+    graph = Graph(d, n, k, outputs, lines, assumed, names)
     if graph.nodes != codec.nodes or any(node.depth > limits.DEPTH for node in graph.nodes):
         raise InputError(f"the graph's nodes are out of order, unused, or nested more than {limits.DEPTH} deep")
     for node in graph.nodes:
@@ -115,9 +116,9 @@ def load_graph(data: Json) -> g.Graph:
     return graph
 
 
-def store_circuit(circuit: c.Circuit, graph: g.Graph) -> Json:
+def store_circuit(circuit: c.Circuit, graph: Graph) -> Json:
     return _Codec(graph.nodes).encode(circuit)
 
 
-def load_circuit(data: Json, graph: g.Graph) -> c.Circuit:
+def load_circuit(data: Json, graph: Graph) -> c.Circuit:
     return typing.cast(c.Circuit, _Codec(graph.nodes).decode(c.Circuit, data, "circuit"))

@@ -10,7 +10,7 @@ from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.certificate import Evidence
 from tfcompile.format.checkpoint import Checkpoint, Output
 from tfcompile.ir.circuit import Circuit
-from tfcompile.ir.graph import Graph
+from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import load_circuit, load_graph
 from tfcompile.kernel.arithmetic import precise
 from tfcompile.kernel.evidence import evidence

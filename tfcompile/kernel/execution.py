@@ -12,6 +12,7 @@ from tfcompile.ir.choices import Choice, When, seen
 from tfcompile.ir.circuit import Average, Circuit, Clear, Item, Register, Repeat, Write
 from tfcompile.ir.estimates import exposed
 from tfcompile.ir.linear import row_length, single
+from tfcompile.ir.program import Named
 from tfcompile.kernel import links  # noqa: F401  (it registers the effects of its pieces)
 from tfcompile.kernel.arithmetic import precise
 from tfcompile.kernel.deciding import branch_of
@@ -72,7 +73,7 @@ def analyse(setting: Setting, circuit: Circuit, tables: Tables | None = None) ->
     return Analysis(setting, tuple(conclusions), machine.ranges)
 
 
-def _conclude(machine: Machine, output: g.Named, error: Bound) -> Conclusion:
+def _conclude(machine: Machine, output: Named, error: Bound) -> Conclusion:
     nodes = tuple(g.walk([output.form]))
     if gaps := [machine.findings.gaps[node] for node in nodes if node in machine.findings.gaps]:
         gap = machine.derivation.largest((bound for bound, _ in gaps), "the largest gap of an objective")

@@ -9,9 +9,9 @@ from sympy import Expr
 
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.ir.constants import ZERO
-from tfcompile.ir.graph import Graph
 from tfcompile.ir.linear import Coefficient, Matrix
 from tfcompile.ir.printer import Printer
+from tfcompile.ir.program import Graph
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.arithmetic import above, evaluate
 from tfcompile.kernel.derivation import Bound, Derivation

@@ -9,6 +9,7 @@ from tfcompile.errors import Error, InputError, ProgramError, Source
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Choice, Test, exported
 from tfcompile.ir.linear import single
+from tfcompile.ir.program import Graph, Named
 from tfcompile.language.context import ACTIVE, Trace, is_users, source_of
 from tfcompile.language.data import Data
 from tfcompile.language.values import Value, derived, lift
@@ -46,7 +47,7 @@ def parameters(program: Program, given: Mapping[str, Any] | None) -> dict[str, A
     return {name: found[name] for name in signature.parameters if name in found} | found
 
 
-def trace_program(program: Program, params: Mapping[str, Any] | None, trace: Trace) -> g.Graph:
+def trace_program(program: Program, params: Mapping[str, Any] | None, trace: Trace) -> Graph:
     """The graph as written: not yet in normal form, and with symbols for the step sizes in `trace.open_steps`."""
     parameters(program, params)
     data = Data(
@@ -68,7 +69,7 @@ def trace_program(program: Program, params: Mapping[str, Any] | None, trace: Tra
         raise ProgramError(f"{type(error).__name__}: {error}", hint, origin(error)) from error
     finally:
         ACTIVE.reset(token)
-    return g.Graph(trace.d, trace.n, trace.k, outputs, trace.sources)
+    return Graph(trace.d, trace.n, trace.k, outputs, trace.sources)
 
 
 def origin(error: BaseException) -> Source | None:
@@ -84,7 +85,7 @@ def _definition(program: Program) -> Source | None:
     )
 
 
-def _outputs(returned: Any) -> tuple[g.Named, ...]:
+def _outputs(returned: Any) -> tuple[Named, ...]:
     named = dict(returned) if isinstance(returned, Mapping) else {"prediction": returned}
     if (
         named.get("prediction") is None
@@ -103,11 +104,11 @@ def _outputs(returned: Any) -> tuple[g.Named, ...]:
                 "use data.y only inside a mean over rows",
                 read if read.line else None,
             )
-        outputs.append(g.Named(name, value.form, value.scalar))
+        outputs.append(Named(name, value.form, value.scalar))
     return tuple(outputs)
 
 
-def _decisions(outputs: tuple[g.Named, ...], trace: Trace) -> tuple[g.Named, ...]:
+def _decisions(outputs: tuple[Named, ...], trace: Trace) -> tuple[Named, ...]:
     """The weights of each choice and the value of each test, outermost first, unless the program returns them."""
     named = {output.name: output for output in outputs}
     nodes = [node for node in g.walk(output.form for output in outputs) if isinstance(node, Choice | Test)]
@@ -117,5 +118,5 @@ def _decisions(outputs: tuple[g.Named, ...], trace: Trace) -> tuple[g.Named, ...
         if all(output.form is not form for output in named.values()):
             stem = trace.titles.get(node, type(node).__name__.lower())
             name = next(name for name in (stem, *(f"{stem}_{i + 2}" for i in range(len(named)))) if name not in named)
-            named[name] = g.Named(name, form, isinstance(node, Test))
+            named[name] = Named(name, form, isinstance(node, Test))
     return tuple(named.values())[len(outputs) :]

@@ -9,10 +9,11 @@ import numpy as np
 from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.weights import Array
 from tfcompile.ir.choices import Choice, weights_output
-from tfcompile.ir.graph import Graph, Loop
+from tfcompile.ir.graph import Loop
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.premises import premises, rest_on_choices
 from tfcompile.ir.printer import Printer
+from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import load_graph
 from tfcompile.model.inputs import Batch
 

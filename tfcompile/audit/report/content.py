@@ -15,6 +15,7 @@ from tfcompile.ir import measure, outline
 from tfcompile.ir.choices import CLEAN, Test, is_label
 from tfcompile.ir.formulas import from_tree
 from tfcompile.ir.printer import Printer
+from tfcompile.ir.program import Assumed
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.statement import Lemma
 from tfcompile.proofs import catalog
@@ -103,7 +104,7 @@ def _assumptions(audit: Audit) -> list[str]:
     ]
 
 
-def _of_value(entry: g.Assumed, printer: Printer) -> str:
+def _of_value(entry: Assumed, printer: Printer) -> str:
     form, loop, interval = entry.place.form, entry.place.loop, measure.interval(entry.low, entry.high)
     where = printer.where(g.guards(form) | (loop.guards if loop else frozenset()))
     if is_label(form):

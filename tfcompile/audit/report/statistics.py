@@ -8,6 +8,7 @@ from tfcompile.audit.verification import Audit
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Blend, Choice
 from tfcompile.ir.linear import Matrix
+from tfcompile.ir.program import Graph
 from tfcompile.kernel.affine import Source, solution
 from tfcompile.kernel.arithmetic import above, precise
 from tfcompile.proofs import catalog, citations, supporting
@@ -100,7 +101,7 @@ def _up(value: float) -> float:
     return float(f"{math.ceil(value * (1 + 1e-9) / unit) * unit:.3g}")
 
 
-def _ridges(graph: g.Graph, choice: Choice) -> list[tuple[float, int]]:
+def _ridges(graph: Graph, choice: Choice) -> list[tuple[float, int]]:
     """Each candidate's penalty and rows, if the prediction is the ridge on x with the least held-out square loss."""
     blend, (x, y) = graph.outputs[0].form, map(g.form, graph.inputs[:2])
     node = blend.atoms[0] if blend.terms else None
