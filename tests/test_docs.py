@@ -9,7 +9,8 @@ import tfcompile as tfc
 from tfcompile.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+RUNS = re.compile(r"^```python|^tfcompile ", re.MULTILINE)
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if RUNS.search(page.read_text())]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
