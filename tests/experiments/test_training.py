@@ -78,7 +78,7 @@ def test_a_killed_run_ends_with_the_weights_of_one_that_was_not(tmp_path):
         time.sleep(0.01)
     killed.kill()
     assert killed.wait() == -signal.SIGKILL and not (tmp_path / "killed").exists()
-    with pytest.raises(tfc.InputError, match="a run with another steps"):
+    with pytest.raises(tfc.InputError, match="a run with another number of steps"):
         in_this_process(tmp_path / "killed", 401)
     for name in ("killed", "whole"):
         in_this_process(tmp_path / name, 400)
@@ -86,8 +86,18 @@ def test_a_killed_run_ends_with_the_weights_of_one_that_was_not(tmp_path):
         assert (tmp_path / f"killed{ending}").read_bytes() == (tmp_path / f"whole{ending}").read_bytes()
 
 
-def test_a_damaged_state_is_named_and_kept(tmp_path):
-    (tmp_path / "m.state").write_bytes(b"half")
+def test_a_run_that_diverges_stops_and_keeps_the_old_output(tmp_path):
+    (tmp_path / "m").write_bytes(b"old")
+    model = random_model(Architecture(6, 8, 2, False), 2, 6, 0)
+    with pytest.raises(tfc.InputError, match="diverged"):
+        training.train(model, TASK, training.Regime(500, 8, 1, False), tmp_path / "m", CPU)
+    assert (tmp_path / "m").read_bytes() == b"old" and len(losses(tmp_path / "m")) < 100
+    assert not (tmp_path / "m.state").exists()
+
+
+@pytest.mark.parametrize("content", [b"half", b"junk"])
+def test_a_damaged_state_is_named_and_kept(tmp_path, content):
+    (tmp_path / "m.state").write_bytes(content)
     with pytest.raises(tfc.InputError, match="is damaged"):
         in_this_process(tmp_path / "m", 2)
-    assert (tmp_path / "m.state").read_bytes() == b"half"
+    assert (tmp_path / "m.state").read_bytes() == content

@@ -32,5 +32,8 @@ def main() -> None:
 
         warn(f"error: {error}")
         sys.exit(2)
+    except MemoryError:
+        print("error: these sizes need more memory than this machine has", file=sys.stderr)
+        sys.exit(2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -39,5 +39,7 @@ def named_models(paths: list[Path], device: torch.device) -> list[tuple[str, Tra
         model = load(path).to(device)
         name, n = path.name.removesuffix(".safetensors"), model.assumptions.n
         name = name.removesuffix(f"-{n}") if len(paths) > 1 else name
-        found[str(path) if (name, n) in found else name, n] = model
+        while (name, n) in found:
+            name = f"{name}'" if name.startswith(str(path)) else str(path)
+        found[name, n] = model
     return [(name, model) for (name, _), model in found.items()]

@@ -33,14 +33,20 @@ def command(
 
     if plot is not None:
         figures.ending_of(plot)
+        for path in checkpoints or []:
+            options.keep(path, plot)
     models = named_models(checkpoints or [], options.device(device))
-    width = d or next((model.assumptions.d for _, model in models), 20)
+    width = next((model.assumptions.d for _, model in models), 20) if d is None else d
     counts, scores = sorted({*(n or ()), *(model.assumptions.n for _, model in models)}), []
     if not models and baseline == ["none"]:
         raise InputError("there is nothing to evaluate", "give a checkpoint or a baseline")
     for text in task or ["linear"]:
         usual = tasks.task(text, width, counts[0] if len(counts) == 1 else None)
-        names = baselines.usual(usual) if baseline is None else [name for name in baseline if name != "none"]
+        names = (
+            baselines.usual(usual, curve=len(counts) > 1)
+            if baseline is None
+            else [name for name in baseline if name != "none"]
+        )
         for rows in counts or [usual.n]:
             own = {name: model for name, model in models if model.assumptions.n == rows}
             suited = [name for name in names if baseline or rows >= 5 or name not in ("holdout", "cv")]

@@ -23,7 +23,7 @@ def command(
     from tfcompile.experiments import paper, results
 
     chosen = options.device(device)
-    scores = paper.reproduce(output, dict(named_models(checkpoints or [], chosen)), chosen, d, episodes, seed, warn)
+    scores = paper.reproduce(output, named_models(checkpoints or [], chosen), chosen, d, episodes, seed, warn)
     if json:
         say_json(results.records(scores))
     else:

@@ -1,3 +1,4 @@
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -54,7 +55,8 @@ def command(
     elif shape:
         raise InputError(f"--{min(shape).replace('_', '-')} is for random weights, and --from gives a model")
     else:
-        options.keep(start, output)
+        for ending in ("", ".log.csv", ".state"):
+            options.keep(start, Path(f"{output}{ending}"))
         model = load(start).untie()
         on = tasks.task(task, model.assumptions.d if d is None else d, model.assumptions.n if n is None else n)
         regime = replace(regime, rate=training.SETTINGS["paper"].regime.rate if lr is None else lr)
@@ -62,20 +64,12 @@ def command(
     if os.environ.get("RANK", "0") == "0":
         log = output.with_name(output.name + ".log.csv")
         last = [float(line.partition(",")[2]) for line in log.read_text().splitlines()[1:][-100:]]
+        loss = sum(last) / len(last)
         if json:
-            say_json(
-                {
-                    "steps": regime.steps,
-                    "loss": min(1e308, sum(last) / len(last)),
-                    "model": str(output),
-                    "log": str(log),
-                }
-            )
+            finite = loss if math.isfinite(loss) else None
+            say_json({"steps": regime.steps, "loss": finite, "model": str(output), "log": str(log)})
         else:
-            say(
-                f"the mean loss of the last {len(last)} steps is {sum(last) / len(last):.4g}",
-                f"wrote {output} and {log}",
-            )
+            say(f"the mean loss of the last {len(last)} steps is {loss:.4g}", f"wrote {output} and {log}")
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -21,6 +21,8 @@ def _scores(episodes: Episodes, w: Array) -> Array:
 
 def _ridge_fit(X: Array, y: Array, lam: float) -> Array:
     n, d = X.shape[1:]
+    if n < d:  # the smaller system stays regular however small the penalty
+        return np.asarray((X.mT @ np.linalg.solve(X @ X.mT + n * lam * np.eye(n), y[..., None]))[..., 0])
     return np.asarray(np.linalg.solve(X.mT @ X + n * lam * np.eye(d), X.mT @ y[..., None])[..., 0])
 
 
@@ -133,23 +135,28 @@ def _named(text: str, task: Task) -> Predictor:
         return plain[name]
     if name in penalized and values is not None and len(values) == 1:
         return partial(penalized[name], lam=values[0])
+    if name == "tuned_ridge" and values is not None and len(values) == 1:
+        return partial(ridge, lam=task.d * values[0] ** 2 / task.n)
+    if text == "logistic":
+        return partial(logistic, lam=1 / task.n)
     if name in by_noise:
         own = task.sigmas if min(task.sigmas) > 0 and (name == "bayes" or len(task.sigmas) > 1) else SIGMAS
         return partial(by_noise[name], sigmas=values or own)
     raise InputError(
         f"there is no baseline {text!r}",
-        "they are least_squares, averaging and neighbours; ridge:LAM, lasso:LAM and logistic:LAM; "
+        "they are least_squares, averaging and neighbours; ridge:LAM, tuned_ridge:SIGMA, lasso:LAM and logistic[:LAM]; "
         "and holdout, cv and bayes, each with optional noise levels, as in bayes:0.1,0.5",
     )
 
 
-def usual(task: Task) -> list[str]:
-    """Those that suit a task."""
-    ridges = [f"ridge:{task.d * sigma**2 / task.n:.4g}" for sigma in task.sigmas if sigma > 0]
+def usual(task: Task, curve: bool = False) -> list[str]:
+    """Those that suit a task; for a curve, by the names whose penalties follow n."""
+    ridges = [f"tuned_ridge:{s:g}" if curve else f"ridge:{task.d * s**2 / task.n:.4g}" for s in task.sigmas if s > 0]
+    classifier = ["logistic" if curve else f"logistic:{1 / task.n:.4g}"]
     own = {
         "sparse": [f"lasso:{lam:g}" for lam in (1, 0.1, 0.01, 0.001)],
-        "classification": [f"logistic:{1 / task.n:.4g}"],
-        "mixed_tasks": [f"logistic:{1 / task.n:.4g}"],
+        "classification": classifier,
+        "mixed_tasks": classifier,
         "mixed_noise": [*ridges, *["holdout", "cv"] * (task.n >= 5), "bayes"],
     }
     return ["least_squares", *own.get(task.name, ridges), "averaging", "neighbours"]

@@ -83,15 +83,16 @@ def _bars(axes: Any, panel: list[Score], measure: str) -> None:
 
 
 def _lines(axes: Any, panel: list[Score], measure: str) -> None:
-    methods: dict[str, list[Score]] = {}
+    methods: dict[tuple[str, str], list[Score]] = {}
     for score in sorted(panel, key=lambda score: score.n):
-        methods.setdefault(score.method, []).append(score)
-    for method, line in methods.items():
-        style = {"baseline": ".-", "compiled": "D--", "trained": "s:"}[line[0].kind]
+        methods.setdefault((score.method, score.kind), []).append(score)
+    for (method, kind), line in methods.items():
+        style = {"baseline": ".-", "compiled": "D--", "trained": "s:"}[kind]
+        label = method if kind == "baseline" else f"{method} ({kind})"
         values, errors = np.array([(score.value, score.standard_error) for score in line]).T
         errors = np.minimum(np.nan_to_num(errors, posinf=0), 0.9 * values)
         values = values if measure == RATE else np.maximum(values, _FLOOR)
-        axes.errorbar([score.n for score in line], values, errors, fmt=style, label=method, markerfacecolor="none")
+        axes.errorbar([score.n for score in line], values, errors, fmt=style, label=label, markerfacecolor="none")
     floored = measure != RATE and any(score.value < _FLOOR for score in panel)
     axes.set(xlabel="context rows", ylabel=measure + f", shown from {_FLOOR:g}" * floored)
     if measure != RATE:

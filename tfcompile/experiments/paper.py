@@ -1,7 +1,7 @@
 """The comparisons of Bai et al., with compiled models in them."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -83,7 +83,7 @@ def _depths(d: int, count: int, seed: int) -> dict[str, Progress]:
 
 def reproduce(
     folder: Path,
-    trained: Mapping[str, Transformer],
+    trained: Sequence[tuple[str, Transformer]],
     device: torch.device,
     d: int = 20,
     count: int = 4000,
@@ -93,7 +93,7 @@ def reproduce(
     """Writes four figures, results.md and results.json. Each given model joins the tasks of its own d and n."""
     comparisons, by_figure = _comparisons(d), dict[str, list[Score]]()
     sizes = {(on.d, on.n) for parts in comparisons.values() for tasks, _, _ in parts for on in tasks}
-    for name, model in trained.items():
+    for name, model in trained:
         if (own := (model.assumptions.d, model.assumptions.n)) not in sizes:
             raise InputError(f"{name} is for (d, n) = {own}, and the tasks have {', '.join(map(str, sorted(sizes)))}")
     task("linear", d).episodes(count if count < 1 else 1, seed)  # refuses bad numbers before the long work
@@ -106,7 +106,11 @@ def reproduce(
             tell(f"{', '.join(entry.name for entry in entries)} on {', '.join(map(str, tasks))}")
             models = {entry.label: entry.compiled(tasks[0]).to(device) for entry in entries}
             for on in tasks:
-                joining = {name: model.to(device) for name, model in trained.items() if model.assumptions.n == on.n}
+                joining = {
+                    name + " (given)" * (name in models): model.to(device)
+                    for name, model in trained
+                    if model.assumptions.n == on.n
+                }
                 by_figure.setdefault(figure, []).extend(evaluate(on, models | joining, baselines, count, seed))
         figures.save(figures.of_scores(by_figure[figure]), folder / f"{figure}.png")
     tell("error against depth")

@@ -91,6 +91,6 @@ def numbers(text: str, whole: str) -> tuple[float, ...]:
         found = tuple(map(float, text.split(",")))
     except ValueError:
         found = (math.nan,)
-    if not all(0 < number < math.inf for number in found):
-        raise InputError(f"{whole!r} needs numbers above 0 after its colon")
+    if not all(1e-30 <= number <= 1e30 for number in found):
+        raise InputError(f"{whole!r} needs numbers above 0 after its colon, from 1e-30 to 1e30")
     return found

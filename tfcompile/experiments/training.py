@@ -4,7 +4,6 @@ import contextlib
 import io
 import math
 import os
-import pickle
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,11 +16,13 @@ from torch.nn.parallel import DistributedDataParallel
 from tfcompile.errors import InputError
 from tfcompile.experiments.architecture import Architecture
 from tfcompile.experiments.tasks import Task
-from tfcompile.format.files import write_whole
+from tfcompile.format.files import file_to_write, write_whole
 from tfcompile.model.transformer import Transformer
 from tfcompile.progress import progress
 
 _MOST_LAYERS = 256  # whose activations are kept for the backward pass
+_PATIENCE = 10  # steps in a row without a finite gradient, after which a run has diverged
+_OPTIONS = {"start": "starting model", "rate": "learning rate", "steps": "number of steps", "anneal": "setting"}
 _TRAINING = 1  # keeps the training episodes apart from those that any seed evaluates on
 
 
@@ -36,8 +37,10 @@ class Regime:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if min(self.steps, self.batch) < 1 or self.seed < 0 or not 0 < self.rate < math.inf:
-            raise InputError("the steps, the batch and the learning rate must be above 0, and the seed at least 0")
+        if min(self.steps, self.batch) < 1 or self.seed < 0:
+            raise InputError("the steps and the batch must be at least 1, and the seed at least 0")
+        if not 0 < self.rate <= 1:
+            raise InputError(f"the learning rate must be above 0 and at most 1, not {self.rate:g}")
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,13 @@ def train(
         raise InputError(
             f"the model is for d = {sizes[0]} and n = {sizes[1]}; {task} has d = {task.d} and n = {task.n}"
         )
-    if model.layers > _MOST_LAYERS or model.metadata.outputs[0].width != 1 or save_every < 1:
-        raise InputError(
-            f"training needs one predicted number, at most {_MOST_LAYERS} layers, and saves at least 1 step apart",
-            "compile it with few steps, or with --optimize",
-        )
+    if model.layers > _MOST_LAYERS:
+        raise InputError(f"training takes at most {_MOST_LAYERS} layers, and this model has {model.layers:,}")
+    if model.metadata.outputs[0].width != 1:
+        raise InputError("training needs a model that predicts one number")
+    if save_every < 1:
+        raise InputError("saves must be at least 1 step apart")
+    file_to_write(output)
     identity = asdict(regime) | {"task": repr(task), "start": model.weights().fingerprint()}
     identity |= {"layer_norm": model.metadata.layer_norm}
     record = {"task": str(task)} | {name: str(value) for name, value in asdict(regime).items()}
@@ -74,22 +79,35 @@ def train(
     metadata = replace(checkpoint.metadata, certificate=None, training=record)
     with _processes(device, regime.batch) as (rank, world, device):
         run = _Run(Transformer(replace(checkpoint, metadata=metadata)).to(device).requires_grad_(), output, identity)
-        wrapped: Any = DistributedDataParallel(run.model, find_unused_parameters=True) if world > 1 else run.model
+        wrapped: Any = DistributedDataParallel(run.model) if world > 1 else run.model
         with progress("training", regime.steps) if rank == 0 else contextlib.nullcontext(lambda _: None) as advance:
             advance(len(run.losses))
+            stalled = 0
             for step in range(len(run.losses), regime.steps):
-                run.losses.append(_step(wrapped, run.optimizer, task, regime, step, rank, world))
+                loss, moved = _step(wrapped, run.optimizer, task, regime, step, rank, world)
+                run.losses.append(loss)
+                if (stalled := 0 if moved else stalled + 1) == _PATIENCE:
+                    break
                 if rank == 0 and (step == 0 or (step + 1) % save_every == 0):
                     run.save()
                 advance(1)
         trained = run.model.requires_grad_(False)
+        if stalled == _PATIENCE or trained(*task.episodes(9).inputs).isfinite().float().mean() < 0.5:
+            if rank == 0:
+                run.abandon(keep_state=len(run.losses) > save_every)
+            raise InputError(
+                f"training diverged by step {len(run.losses)}, so {output} is not written; {run.log} has the losses",
+                f"lower the learning rate from {regime.rate:g}; a model with large weights needs a far lower one",
+            )
         if rank == 0:
             run.finish()
     return trained
 
 
-def _step(model: Any, optimizer: Any, task: Task, regime: Regime, step: int, rank: int, world: int) -> float:
-    """Every process draws the whole batch, and takes its share."""
+def _step(
+    model: Any, optimizer: Any, task: Task, regime: Regime, step: int, rank: int, world: int
+) -> tuple[float, bool]:
+    """The loss, and whether the weights moved. Every process draws the whole batch, and takes its share."""
     episodes = task.episodes(regime.batch, (regime.seed, step, _TRAINING))[rank::world]
     predictions = model(*episodes.inputs).reshape(-1)
     loss = (predictions - torch.tensor(episodes.target).to(predictions)).square().mean()
@@ -102,7 +120,7 @@ def _step(model: Any, optimizer: Any, task: Task, regime: Regime, step: int, ran
     total = loss.detach().double() / world
     if world > 1:
         distributed.all_reduce(total)
-    return float(total)
+    return float(total), bool(norm.isfinite())
 
 
 class _Run:
@@ -121,11 +139,12 @@ class _Run:
                 self.model.load_state_dict(saved["model"])
                 self.optimizer.load_state_dict(saved["optimizer"])
                 self.losses = saved["losses"].tolist()
-        except (OSError, RuntimeError, KeyError, TypeError, ValueError, EOFError, IndexError, pickle.UnpicklingError):
+        except Exception:  # unpickling damaged bytes can raise nearly anything
             raise InputError(f"{self.state} is damaged", "delete it to start again") from None
         if other:
             raise InputError(
-                f"{self.state} is from a run with another {other[0]}", "repeat its options, or delete it to start again"
+                f"{self.state} is from a run with another {_OPTIONS.get(other[0], other[0])}",
+                "repeat its options, or delete it to start again",
             )
 
     def save(self) -> None:
@@ -138,6 +157,11 @@ class _Run:
     def _write_log(self) -> None:
         lines = (f"{step},{loss!r}\n" for step, loss in enumerate(self.losses, 1))
         write_whole(self.log, ("step,loss\n" + "".join(lines)).encode())
+
+    def abandon(self, keep_state: bool) -> None:
+        self._write_log()
+        if not keep_state:
+            self.state.unlink(missing_ok=True)
 
     def finish(self) -> None:
         self._write_log()

@@ -7,10 +7,15 @@ from pathlib import Path
 from tfcompile.errors import InputError
 
 
-def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
+def file_to_write(path: str | os.PathLike[str]) -> Path:
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
+    return target
+
+
+def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
+    target = file_to_write(path)
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with open(partial, "xb") as file:
