@@ -1,7 +1,6 @@
 """Measures what a certificate bounds: the distance from the graph's exact result, or an objective's gap."""
 
 import itertools
-from dataclasses import replace
 from typing import Any
 
 import mpmath
@@ -38,7 +37,7 @@ def claim_errors(
         item.loop: gap(
             Interpreter(x, labels, queries[:, :0]),
             item.loop.aim.target.loop if item.loop.aim else item.loop,
-            state_after(model, circuit, item, item.end // 2, (x, labels, queries))[0],
+            state_after(model.fast_engine(), circuit, item, item.end // 2, (x, labels, queries))[0],
         )
         for item in circuit.body
         if isinstance(item, Repeat) and on_objective(circuit, item)
@@ -72,17 +71,12 @@ def distance(computed: Array, exact: Array, n: int) -> Array:
     )
 
 
-def state_after(
-    model: Transformer, circuit: Circuit, repeat: Repeat, layers: int, data: tuple[Array, ...]
-) -> list[Array]:
+def state_after(engine: Engine, circuit: Circuit, repeat: Repeat, layers: int, data: tuple[Array, ...]) -> list[Array]:
     """The queries' copies of a loop's states, each (batch, m, width), after the model's first layers."""
-    weights = model.weights()
     channels = [circuit.offsets[register] + i for register in repeat.carried for i in range(register.width)]
-    probe = replace(
-        weights, schedule=weights.schedule[:layers], readout=np.eye(weights.width, dtype=weights.embed.dtype)[channels]
-    )
-    x, y, queries = (torch.tensor(part).to(model.embed) for part in data)
-    values = Engine(probe, model.embed.device)(x, y.reshape(*x.shape[:2], -1), queries).cpu().double().numpy()
+    probe = engine.stopped(layers, np.eye(engine.width)[channels])
+    x, y, queries = map(engine.layout.tensor, data)
+    values = probe(x, y.reshape(*x.shape[:2], -1), queries).cpu().double().numpy()
     return np.split(values, np.cumsum([register.width for register in repeat.carried])[:-1], axis=2)
 
 

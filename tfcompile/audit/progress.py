@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from tfcompile.audit import inputs
 from tfcompile.audit.errors import distance, gap, state_after
@@ -13,7 +14,7 @@ from tfcompile.ir.circuit import Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.kernel.arithmetic import above, precise
 from tfcompile.kernel.derivation import reevaluate, support
-from tfcompile.model.transformer import Transformer
+from tfcompile.model.fast.engine import Engine
 
 _POINTS, _LOOPS = 12, 4
 
@@ -41,10 +42,10 @@ def progress(audit: Audit) -> tuple[list[Progress], int]:
     if not inside.any():
         return [], 0
     data = inputs.Example(*(part[inside] for part in batch))
-    found = []
+    found, engine = [], Engine(audit.checkpoint.weights, torch.device("cpu"))
     for repeat in _shown(audit):
         if (taken := Interpreter(*data).taken(repeat.loop.guards)).any():
-            found.append(of_loop(audit, repeat, inputs.Example(*(part[taken] for part in data))))
+            found.append(of_loop(audit, engine, repeat, inputs.Example(*(part[taken] for part in data))))
     return found, len(data.X)
 
 
@@ -56,8 +57,8 @@ def _shown(audit: Audit) -> list[Repeat]:
     return sorted(loops, key=lambda item: item.time - item.end)[:_LOOPS]
 
 
-def of_loop(audit: Audit, repeat: Repeat, data: inputs.Example) -> Progress:
-    model, loop, interpreter = Transformer(audit.checkpoint), repeat.loop, Interpreter(*data)
+def of_loop(audit: Audit, engine: Engine, repeat: Repeat, data: inputs.Example) -> Progress:
+    loop, interpreter = repeat.loop, Interpreter(*data)
     on_objective = loop in audit.analysis.findings.gaps
     ends = np.cumsum([part.count for part in repeat.rounds])
     layers, bounds, errors = [], [], []
@@ -66,7 +67,7 @@ def of_loop(audit: Audit, repeat: Repeat, data: inputs.Example) -> Progress:
         part, count = repeat.rounds[index], step - int(ends[index] - repeat.rounds[index].count)
         layers.append(repeat.time // 2 + sum(r.count * r.layers for r in repeat.rounds[:index]) + count * part.layers)
         bounds.append(_bound_after(audit, part.site, count))
-        states = state_after(model, audit.circuit, repeat, layers[-1], data)
+        states = state_after(engine, audit.circuit, repeat, layers[-1], data)
         if on_objective:
             errors.append(float(gap(interpreter, loop, states[0]).max()))
             continue

@@ -110,7 +110,7 @@ class Transformer(nn.Module):
                     self.state_dict(keep_vars=True), blocks, *inputs, layer_norm=self.metadata.layer_norm
                 )
             else:
-                values = self._current().engine()(*inputs)
+                values = self.fast_engine()(*inputs)
         values = values.reshape(*batch.shape, *values.shape[1:]) + 0.0  # no -0
         parts = zip(
             self.metadata.outputs, values.split([out.width for out in self.metadata.outputs], dim=-1), strict=True
@@ -126,6 +126,10 @@ class Transformer(nn.Module):
     def weights(self) -> Weights:
         """The tensors as they are now, in NumPy."""
         return self._current().weights
+
+    def fast_engine(self) -> Engine:
+        """Planned for the tensors as they are now."""
+        return self._current().engine()
 
     def checkpoint(self) -> files.Checkpoint:
         return files.Checkpoint(

@@ -1,15 +1,17 @@
 """Runs the planned layers. Queries ride along as extra rows of their context, wherever they cannot disturb it."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tfcompile.format.weights import Weights
+from tfcompile.format.weights import Array, Weights
 from tfcompile.model.dense import ROOM, sequences, tokens
 from tfcompile.model.fast import replay
 from tfcompile.model.fast.attention import families
@@ -24,7 +26,7 @@ _REMEMBERED = 16  # the latest blocks, whose keys and values are kept
 class Engine:
     def __init__(self, weights: Weights, device: torch.device) -> None:
         layout = self.layout = Layout(weights, device)
-        self.segments, self.depth = list(replay.segments(weights.schedule)), len(weights.schedule)
+        self.schedule, self.segments = weights.schedule, list(replay.segments(weights.schedule))
         self.record: replay.Record | None = replay.record_cuda if device.type == "cuda" else None
         self.roles, self.width = torch.tensor(weights.roles, device=device), weights.width
         self.layers = {
@@ -46,13 +48,20 @@ class Engine:
         ]
         self.readout = Read(layout, weights.readout)
 
+    def stopped(self, layers: int, readout: Array) -> Self:
+        """The same plan for the first layers only, with another readout."""
+        short = copy.copy(self)
+        short.schedule, short.readout = self.schedule[:layers], Read(self.layout, readout)
+        short.segments = list(replay.segments(short.schedule))
+        return short
+
     def __call__(self, x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
         """The readout, (batch, m, outputs)."""
         (batch, m), n = queries.shape[:2], x.shape[1]
         if not self.shareable:
             return self._one_by_one(x, y, queries, torch.arange(batch * m, device=x.device)).view(batch, m, -1)
         results, leaks, size = [], [], max(1, ROOM // ((n + m) * self.width))
-        with progress("running", self.depth * math.ceil(batch / size)) as advance:
+        with progress("running", len(self.schedule) * math.ceil(batch / size)) as advance:
             for part in zip(*(whole.split(size) for whole in (x, y, queries)), strict=True):
                 watch = Watch(len(part[0]), m, x.device)
                 results.append(self._run(watch, advance, *part))
@@ -64,7 +73,7 @@ class Engine:
 
     def _one_by_one(self, x: Tensor, y: Tensor, queries: Tensor, chosen: Tensor) -> Tensor:
         parts = chosen.split(max(1, ROOM // (len(self.roles) * self.width)))
-        with progress("running each query alone", self.depth * len(parts)) as advance:
+        with progress("running each query alone", len(self.schedule) * len(parts)) as advance:
             return torch.cat([self._run(None, advance, *sequences(x, y, queries, part))[:, 0] for part in parts])
 
     def _run(
