@@ -79,6 +79,8 @@ def _bars(axes: Any, panel: list[Score], measure: str) -> None:
         axes.text(min(value + error, top), place, f" {value:.3g} ", va="center", fontsize=9, **side)
     axes.set(xlabel=measure, xlim=(0, top), ylim=(len(panel) - 0.4, -0.6))
     axes.set_yticks(range(len(panel)), [score.method for score in panel], fontsize=9)
+    for label, score in zip(axes.get_yticklabels(), panel, strict=True):  # a bar of no length shows no colour
+        label.set_color("black" if score.kind == "baseline" else COLOURS[score.kind])
     axes.grid(axis="x", alpha=0.25)
 
 

@@ -38,7 +38,7 @@ def _theorem(audit: Audit) -> tuple[str, dict[str, str]]:
         or len(repeats[0].rounds) != 1
         or not (descent := match(repeats[0].loop, repeats[0].loop.phases[0]))
     ):
-        return "The paper has no construction of this form.", {}
+        return "The paper's sizes are shown only for a program that is one descent loop.", {}
     (loop, (part,)) = repeats[0].loop, repeats[0].rounds
     linear = not any(
         isinstance(node, g.Map) for _, mean in descent.pulls for node in g.varying([mean.weight], loop.level)
