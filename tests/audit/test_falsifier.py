@@ -56,3 +56,11 @@ def test_it_finds_data_for_features_that_are_a_function_of_x():
     ridge = models.shipped("ridge")
     model = tfc.compile(lambda data: ridge(data.replace(x=tfc.apply(sympy.tanh, data.x))), like=(X, np.arange(5) / 5))
     assert 0 < tfc.falsify(model, examples=4, steps=1).ratio <= 1
+
+
+def test_a_reference_that_overflows_does_not_end_the_search():
+    def steep(data):
+        return tfc.apply(lambda t: sympy.exp(t) / (1 + sympy.exp(t)), 800 * data.mean(data.y))
+
+    found = tfc.falsify(tfc.compile(steep, assume=tfc.Assumptions(1, 2, 2, 1), eps=1e-2), examples=0, steps=0)
+    assert 1e-6 < found.ratio <= 1

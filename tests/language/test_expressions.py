@@ -71,3 +71,10 @@ def test_a_users_loss_is_minimized(loss):
 def test_proximal_maps(penalty, expected):
     result = tfc.interpret(lambda data: tfc.prox(penalty(), eta=0.5)(data.x), np.ones((1, 3)), [0], [[-1, 0.2, 1.2]])
     np.testing.assert_allclose(result[0], expected, atol=1e-15)
+
+
+def test_a_shifted_softplus_does_not_overflow():
+    def shifted(data):
+        return tfc.apply(lambda t: sympy.log(1 + sympy.exp(t)), 2000 * data.x[0] - sympy.log(8))
+
+    assert tfc.interpret(shifted, [[1.0]], [0.0], [[1.0]]) == pytest.approx(2000 - np.log(8))

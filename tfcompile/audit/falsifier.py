@@ -43,7 +43,7 @@ class Finding:
 
 
 def falsify(model: Transformer, examples: int = 40, steps: int = 10, seed: int = 0) -> Finding:
-    """Tries structured extremes, then `examples` from Hypothesis, then `steps` of gradient ascent from the worst.
+    """Tries extremes and noisy linear data, `examples` from Hypothesis, then `steps` of ascent from the worst.
 
     It tests the bound that the checkpoint states, even if the weights were edited since. It reports on the prediction,
     unless another output breaks its bound.
@@ -74,8 +74,8 @@ class _Search:
         self.worst: tuple[float, Example, str] | None = None
         self.tried = 0
 
-    def ratios(self, batch: Example) -> Array:
-        errors = claim_errors(self.model, *batch)
+    def ratios(self, batch: Example, digits: int | None = None) -> Array:
+        errors = claim_errors(self.model, *batch, digits=digits)
         each = np.array([errors[name][:, 0] / max(bound, 1e-300) for name, bound in self.bounds.items()])
         each = np.nan_to_num(each, nan=np.inf, posinf=np.inf)
         return np.asarray(np.where(each.max(axis=0) > 1, each.max(axis=0), each[0]))
@@ -88,6 +88,11 @@ class _Search:
             return 0.0
         batch = Example(*(part[inside] for part in batch))
         ratios = self.ratios(batch)
+        # A reference that overflows must not pass for the worst input, and so hide a real one.
+        while np.isinf(ratios[first := int(ratios.argmax())]):
+            ratios[first] = self.ratios(Example(*(part[first : first + 1] for part in batch)), digits=30)[0]
+            if ratios[first] > 1:
+                break
         self.tried += len(ratios)
         if self.worst is None or ratios.max() > self.worst[0]:
             self.worst = float(ratios.max()), Example(*(part[ratios.argmax()] for part in batch)), method
@@ -100,6 +105,10 @@ class _Search:
             Recipe(seed + i, spectrum, rows, *directions) for i, (spectrum, rows, directions) in enumerate(kinds)
         ]
         self.offer(self.domain.build(recipes), "structured extremes")
+        # Extreme labels saturate a program's functions, where their tables are exact.
+        sizes = np.geomspace(0.02, 1, 24)
+        mild = [Recipe(seed + i, "between", "gaussian", "noisy", "random", size) for i, size in enumerate(sizes)]
+        self.offer(self.domain.build(mild), "noisy linear data")
 
     def explore(self, count: int, seed: int) -> None:
         """Each of Hypothesis's examples is a few recipes, because a batch runs as fast as one."""

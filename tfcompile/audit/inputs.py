@@ -86,6 +86,8 @@ class Domain:
         along = {"least": np.eye(rank)[-1], "greatest": np.eye(rank)[0], "random": mixture / np.linalg.norm(mixture)}
         shapes = {name: left[:, :rank] @ unit for name, unit in along.items()}
         shape = (shapes | {"constant": np.ones(n)}).get(recipe.labels, random.choice([-1.0, 1.0], n))
+        if recipe.labels == "noisy":
+            shape = shapes["random"] + 10 ** random.uniform(-1.5, 0.5) * shape / np.sqrt(n)
         y = (self.low + self.high) / 2 + (self.high - self.low) / 2 * recipe.label_size * shape / np.abs(shape).max()
         if recipe.labels == "binary":
             y = (shapes[recipe.query] > 0).astype(float)

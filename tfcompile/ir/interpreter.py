@@ -28,16 +28,20 @@ from tfcompile.ir.fixed_point import fixed_point
 from tfcompile.ir.linear import Coefficient, Matrix
 
 
-def _is_softplus(part: Expr) -> bool:
-    """As written it would overflow."""
-    return isinstance(part, sympy.log) and isinstance(part.args[0] - 1, sympy.exp)
+def _without_overflow(argument: Expr) -> Expr:
+    """log(argument), as a softplus if that is a + b·exp(u) for positive a and b."""
+    a, rest = argument.as_independent(T, as_Add=True)
+    b, power = rest.as_independent(T, as_Add=False)
+    if a.is_positive and b.is_positive and isinstance(power, sympy.exp):
+        return logaddexp(sympy.log(a), power.args[0] + sympy.log(b))
+    return sympy.log(argument)
 
 
 @functools.lru_cache(maxsize=256)
 def numeric(smooth: Expr, precise: bool) -> Any:
     if precise:
         return np.frompyfunc(sympy.lambdify(T, smooth, "mpmath"), 1, 1)
-    smooth = smooth.replace(_is_softplus, lambda call: logaddexp(0, (call.args[0] - 1).args[0]))
+    smooth = smooth.replace(sympy.log, _without_overflow)
     return sympy.lambdify(T, smooth, ["scipy", "numpy"] if smooth.has(sympy.erf) else "numpy")
 
 
