@@ -197,3 +197,13 @@ def test_on_wide_states(name):
     """From MANY channels on, a proximal map runs as one function of them all."""
     model = models.small(name, replace(models.PAPER, d=10, n=12), steps=5)
     agree(model, *models.inside(model))
+
+
+def test_masks_on_many_rows_are_verified_without_scoring_every_pair(monkeypatch):
+    assume = tfc.Assumptions(2, 140, 3, 3, spectrum=(0.3, 2), w_norm=2)
+    model = tfc.compile(models.shipped("ridge_cv"), {"lams": (0.1, 0.3, 1), "folds": 2}, assume=assume, optimize=True)
+    X = np.random.default_rng(0).standard_normal((143, 2)).clip(-2, 2)
+    X, y, queries = X[3:], X[3:, 0], X[:3]
+    agree(model, X, y, np.vstack([queries, 30 * queries[:1]]))
+    monkeypatch.setattr(Engine, "_one_by_one", lambda *_: pytest.fail("a masked token was attended to"))
+    torch.testing.assert_close(model(X, y, queries), model(X, y, queries, engine="dense"))

@@ -38,7 +38,9 @@ class Engine:
             for block in [weights.blocks[index]]
         }
         self.written = {index: layout.written_by(weights.blocks[index]) for index in self.layers}
-        self.shareable = all(family.shareable for _, heads, _ in self.layers.values() for family in heads)
+        heads = [family for _, together, _ in self.layers.values() for family in together]
+        self.shareable = all(family.shareable for family in heads)
+        self.silent = all(tokens.silent_within >= 0 for family in heads for tokens in family.masked)
         self.embeddings = [
             (
                 Matrix.of(layout, weights.embed[group]) if weights.embed[group].any() else None,
@@ -57,9 +59,18 @@ class Engine:
 
     def __call__(self, x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
         """The readout, (batch, m, outputs)."""
+        if self.shareable:
+            return self._watched(x, y, queries)
+        # Each query needs a context of its own, in which masked tokens can still be skipped.
+        batch, m = queries.shape[:2]
+        chosen = torch.arange(batch * m, device=x.device)
+        if not self.silent:
+            return self._one_by_one(x, y, queries, chosen).view(batch, m, -1)
+        parts = chosen.split(max(1, ROOM // (len(self.roles) * self.width)))
+        return torch.cat([self._watched(*sequences(x, y, queries, part)) for part in parts]).view(batch, m, -1)
+
+    def _watched(self, x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
         (batch, m), n = queries.shape[:2], x.shape[1]
-        if not self.shareable:
-            return self._one_by_one(x, y, queries, torch.arange(batch * m, device=x.device)).view(batch, m, -1)
         results, leaks, size = [], [], max(1, ROOM // ((n + m) * self.width))
         with progress("running", len(self.schedule) * math.ceil(batch / size)) as advance:
             for part in zip(*(whole.split(size) for whole in (x, y, queries)), strict=True):
