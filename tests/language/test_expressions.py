@@ -78,3 +78,11 @@ def test_a_shifted_softplus_does_not_overflow():
         return tfc.apply(lambda t: sympy.log(1 + sympy.exp(t)), 2000 * data.x[0] - sympy.log(8))
 
     assert tfc.interpret(shifted, [[1.0]], [0.0], [[1.0]]) == pytest.approx(2000 - np.log(8))
+
+
+def test_a_shift_by_a_large_multiple_of_a_logarithm_compiles():
+    def shifted(data):
+        return tfc.apply(lambda t: 1 / (1 + sympy.exp(t)), 10_000 * (data.x[0] - sympy.log(3)))
+
+    model = tfc.compile(shifted, assume=tfc.Assumptions(1, 1, 2, 1))
+    assert abs(model([[1.0]], [0.0], [[np.log(3)]]).item() - 0.5) <= model.certificate.value

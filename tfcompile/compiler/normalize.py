@@ -39,6 +39,11 @@ def normalize(graph: Graph, symbols: Mapping[Expr, Expr]) -> tuple[Graph, dict[g
     return annotated(normal, graph, run.known, run.loops), run.loops
 
 
+def _has_large_log(shift: Expr) -> bool:
+    """Inside an exponential, SymPy would write k·ln(c) out as the number c^k."""
+    return any(term.has(sympy.log) and abs(k) > 64 for term, k in sympy.expand(shift).as_coefficients_dict().items())
+
+
 def _split_scale(form: g.Form) -> tuple[Expr, g.Form]:
     """The form as a factor times one that leads with the coefficient 1."""
     leads = {c for _, _, c in entries(form.terms[0][1], 1)}
@@ -219,6 +224,8 @@ class _Normalizer:
             return g.ONE.times(matrix(width, 1, {(i, 0): function.at(t) for i, t in enumerate(known)}), width)
         shifts = set(g.constants(argument.only(lambda atom: isinstance(atom, g.One))) or ())
         shift = shifts.pop() if len(shifts) == 1 else ZERO
+        if function.smooth.has(sympy.exp) and _has_large_log(shift):
+            shift = ZERO
         scale, argument = _split_scale(argument - g.constant(shift, width))
         constant, function = function.precomposed(scale, shift)
         inner = argument.atoms[0]
