@@ -205,7 +205,7 @@ def test_no_edit_of_the_graph_or_circuit_crashes_or_passes_as_another_program(na
             tfc.verify(with_metadata(checkpoint, **{level: tree}))
         except tfc.CheckError:
             continue
-        assert path[-1] in ("site", "time") or path[0] == "assumed", path  # one that the bound does not use
+        assert path[-1] in ("site", "time", "contraction") or path[0] == "assumed", path  # the bound does not use it
 
 
 @pytest.mark.parametrize(

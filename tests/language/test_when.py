@@ -74,8 +74,8 @@ def test_tests_and_selections_nest(data):
     model = _nested()
     X, y, query = example = data.draw(testing.examples(model))
     outputs = {name: value[0].numpy() for name, value in model.run(*example).items()}
-    if set(y) <= {0, 1}:
-        exact = y.mean() if y.any() else query[0, 0]
+    if set(y.round(14)) <= {0, 1}:  # a label of 1e-200 moves the test's value by no more than that
+        exact = y.mean() if y.round().any() else query[0, 0]
         assert not outputs["choice"].any()
     else:
         exact = outputs["choice"] @ [solvers.predict("ridge", X[:6], y[:6], query, lam=lam)[0] for lam in (0.1, 1)]
