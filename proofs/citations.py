@@ -25,6 +25,12 @@ MEAN_VALUE = Citation(
     "A chord's slope lies among the function's; and f less its chord is f″·(t − a)(t − b)/2, for some value of f″.",
     "Süli and Mayers, An Introduction to Numerical Analysis, ch. 6 and appendix A",
 )
+EXPONENTIAL = Citation(
+    "the exponential",
+    "exp(t) ≥ 1 + t, and exp(t)·exp(−t) = 1. It differs from its cubic Taylor polynomial by t⁴/24 times its value "
+    "somewhere between 0 and t, which is below 2 where |t| ≤ 1/2.",
+    "Rudin, Principles of Mathematical Analysis, 3rd ed., ch. 5 and 8",
+)
 MATRIX_NORMS = Citation(
     "matrix norms",
     "A symmetric matrix's norm is its largest eigenvalue in magnitude, and its quadratic form bounds its eigenvalues. "

@@ -70,6 +70,34 @@ GAMMAS = Lemma(
     given=(Eq(p, lemmas.GAMMA.instance(e, lemmas.u)), Eq(q, lemmas.GAMMA.instance(f, lemmas.u))),
     shows=p + q + p * q <= BOUND,
 )
+QUOTIENTS = Lemma(
+    "roundings in a quotient",
+    "Roundings below the line count like those above it: k factors of up to 1/(1 − u) amount to at most γ(k).",
+    (lemmas.k, lemmas.u),
+    lemmas.GAMMA.formula,
+    requires=lemmas.GAMMA.requires,
+    given=(Eq(x(0), 0), (1 + x(STEP + 1)) * (1 - lemmas.u) <= 1 + x(STEP)),
+    shows=x(lemmas.k) <= BOUND,
+    steps=lemmas.k,
+)
+ROUNDED_SCORE = Lemma(
+    "rounded score",
+    "Each u by which a score errs multiplies its exponential by a factor from 1 − u to 1/(1 − u), as a rounding does.",
+    (lemmas.u,),
+    lemmas.u,
+    requires=(lemmas.u < 1,),
+    given=(Abs(s) <= lemmas.u, p >= 1 + s, q >= 1 - s, Eq(p * q, 1)),
+    shows=Max(1 - p, 1 - 1 / p) <= BOUND,
+)
+SINKS = Lemma(
+    "sinks",
+    "Beside sinks of weight A ≥ 2n/u, n rows of weight at most 2 each take a share of at most u.",
+    (A, e, lemmas.u),
+    lemmas.u,
+    requires=(A > 0, 2 * e <= lemmas.u * A),
+    given=(f <= 2 * e, r >= A),  # e is n, f the rows' total weight, and r the sinks'
+    shows=f / (r + f) <= BOUND,
+)
 SQUARES = Lemma(
     "product by squares",
     "With each square within ε, ((p + q)² − (p − q)²)/4 is within ε/2 of p·q.",

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from tfcompile.errors import InputError, Source
+from tfcompile.format.attention import model_time
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Circuit, Item, Register, Repeat
@@ -18,7 +19,6 @@ from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import load_circuit, load_graph
-from tfcompile.model import dense
 from tfcompile.model.check import as_chosen
 from tfcompile.model.inputs import prepare
 from tfcompile.model.precision import full_precision
@@ -67,6 +67,8 @@ def compare(model: Transformer, X: Any, y: Any, query: Any) -> list[Compared]:
     top.exact.aimed, scopes = False, [top]
     with np.errstate(all="ignore"), g.deep_recursion():
         _visit(circuit, circuit.body, "", 0, top, scopes)
+        for scope in scopes:
+            scope.held = {form: (model_time(t, model.metadata.attention), r) for form, (t, r) in scope.held.items()}
         _read(model, circuit, scopes, [part.to(model.embed) for part in (batch.x, batch.y, batch.queries)])
         rows = [row for scope in scopes for row in _rows(graph, scope, data)]
         meant = as_chosen(graph, outputs, data, lambda choice: np.inf)
@@ -103,9 +105,8 @@ def _read(model: Transformer, circuit: Circuit, scopes: list[_Scope], inputs: li
     for scope in scopes:
         for form, (time, register) in scope.held.items():
             wanted[time].append((scope, form, register))
-    blocks: Any = model.blocks
     with torch.no_grad(), full_precision(model.embed.device):
-        for time, h in enumerate(dense.stream(model.state_dict(), blocks, *inputs)):
+        for time, h in enumerate(model.dense_engine().stream(*inputs)):
             for scope, form, register in wanted.get(time, ()):
                 value = h[:, slice(None) if register.per_row else slice(-1, None)]
                 scope.found[form] = value.narrow(2, circuit.offsets[register], register.width).cpu().double().numpy()

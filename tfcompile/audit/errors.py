@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import torch
 
+from tfcompile.format.attention import STRIDES
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Choice
@@ -18,6 +19,7 @@ from tfcompile.ir.storage import load_circuit, load_graph
 from tfcompile.kernel.descent import match
 from tfcompile.kernel.objective import proximal_map
 from tfcompile.model.check import as_chosen
+from tfcompile.model.dense import DenseEngine
 from tfcompile.model.fast.engine import Engine
 from tfcompile.model.inputs import prepare
 from tfcompile.model.transformer import Transformer
@@ -33,11 +35,12 @@ def claim_errors(
     circuit = load_circuit(model.metadata.circuit, graph)
     with torch.no_grad():
         outputs = model.run(X, y, X_query, engine)
+    stride = STRIDES[model.metadata.attention]
     gaps = {
         item.loop: gap(
             Interpreter(x, labels, queries[:, :0]),
             item.loop.aim.target.loop if item.loop.aim else item.loop,
-            state_after(model.fast_engine(), circuit, item, item.end // 2, (x, labels, queries))[0],
+            state_after(model.engine(), circuit, item, item.end // 2 * stride, (x, labels, queries))[0],
         )
         for item in circuit.body
         if isinstance(item, Repeat) and on_objective(circuit, item)
@@ -71,12 +74,14 @@ def distance(computed: Array, exact: Array, n: int) -> Array:
     )
 
 
-def state_after(engine: Engine, circuit: Circuit, repeat: Repeat, layers: int, data: tuple[Array, ...]) -> list[Array]:
+def state_after(
+    engine: Engine | DenseEngine, circuit: Circuit, repeat: Repeat, layers: int, data: tuple[Array, ...]
+) -> list[Array]:
     """The queries' copies of a loop's states, each (batch, m, width), after the model's first layers."""
     channels = [circuit.offsets[register] + i for register in repeat.carried for i in range(register.width)]
     probe = engine.stopped(layers, np.eye(engine.width)[channels])
-    x, y, queries = map(engine.layout.tensor, data)
-    values = probe(x, y.reshape(*x.shape[:2], -1), queries).cpu().double().numpy()
+    x, y, queries = map(engine.tensor, data)
+    values = probe(x, y.reshape(*x.shape[:2], -1), queries).detach().cpu().double().numpy()
     return np.split(values, np.cumsum([register.width for register in repeat.carried])[:-1], axis=2)
 
 

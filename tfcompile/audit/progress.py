@@ -8,13 +8,16 @@ import torch
 from tfcompile.audit import inputs
 from tfcompile.audit.errors import distance, gap, state_after
 from tfcompile.audit.verification import Audit
+from tfcompile.format.attention import STRIDES
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Choice
 from tfcompile.ir.circuit import Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.kernel.arithmetic import above, precise
 from tfcompile.kernel.derivation import reevaluate, support
+from tfcompile.model.dense import DenseEngine
 from tfcompile.model.fast.engine import Engine
+from tfcompile.model.transformer import Transformer
 
 _POINTS, _LOOPS = 12, 4
 
@@ -42,7 +45,9 @@ def progress(audit: Audit) -> tuple[list[Progress], int]:
     if not inside.any():
         return [], 0
     data = inputs.Example(*(part[inside] for part in batch))
-    found, engine = [], Engine(audit.checkpoint.weights, torch.device("cpu"))
+    checkpoint, found = audit.checkpoint, []
+    fast = checkpoint.metadata.attention == "relu"  # that engine needs no copy of the weights
+    engine = Engine(checkpoint.weights, torch.device("cpu")) if fast else Transformer(checkpoint).dense_engine()
     for repeat in _shown(audit):
         if (taken := Interpreter(*data).taken(repeat.loop.guards)).any():
             found.append(of_loop(audit, engine, repeat, inputs.Example(*(part[taken] for part in data))))
@@ -57,7 +62,7 @@ def _shown(audit: Audit) -> list[Repeat]:
     return sorted(loops, key=lambda item: item.time - item.end)[:_LOOPS]
 
 
-def of_loop(audit: Audit, engine: Engine, repeat: Repeat, data: inputs.Example) -> Progress:
+def of_loop(audit: Audit, engine: Engine | DenseEngine, repeat: Repeat, data: inputs.Example) -> Progress:
     loop, interpreter = repeat.loop, Interpreter(*data)
     on_objective = loop in audit.analysis.findings.gaps
     ends = np.cumsum([part.count for part in repeat.rounds])
@@ -65,7 +70,8 @@ def of_loop(audit: Audit, engine: Engine, repeat: Repeat, data: inputs.Example) 
     for step in np.unique(np.linspace(1, ends[-1], _POINTS).round().astype(int)).tolist():
         index = int(np.searchsorted(ends, step))
         part, count = repeat.rounds[index], step - int(ends[index] - repeat.rounds[index].count)
-        layers.append(repeat.time // 2 + sum(r.count * r.layers for r in repeat.rounds[:index]) + count * part.layers)
+        before = repeat.time // 2 + sum(r.count * r.layers for r in repeat.rounds[:index])
+        layers.append((before + count * part.layers) * STRIDES[audit.checkpoint.metadata.attention])
         bounds.append(_bound_after(audit, part.site, count))
         states = state_after(engine, audit.circuit, repeat, layers[-1], data)
         if on_objective:

@@ -34,7 +34,7 @@ class Audit:
 def verify(model: "str | os.PathLike[str] | files.Checkpoint | Transformer") -> Audit:
     """Raises CheckError, naming the place, unless the tensors support the stored certificate."""
     if isinstance(model, str | os.PathLike):
-        checkpoint = files.read(model)
+        checkpoint = _read(model)
     else:
         checkpoint = model if isinstance(model, files.Checkpoint) else files.Checkpoint(model.weights(), model.metadata)
     if (stored := checkpoint.metadata.certificate) is None:
@@ -49,6 +49,14 @@ def verify(model: "str | os.PathLike[str] | files.Checkpoint | Transformer") -> 
         raise CheckError(f"the graph or the circuit is malformed ({type(error).__name__}: {error})") from None
     _compare(stored, derived)
     return Audit(checkpoint, circuit, analysis, derived)
+
+
+def _read(path: "str | os.PathLike[str]") -> files.Checkpoint:
+    if not files.is_archive(path):
+        return files.read(path)
+    from tfcompile.model import state_dicts  # only this needs torch
+
+    return state_dicts.read(path)
 
 
 def _compare(stored: Evidence, derived: Evidence) -> None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 import sympy
 
 from tfcompile.bounds import knots
-from tfcompile.ir.circuit import Circuit, Invariant, Plan, Table
+from tfcompile.ir.circuit import Circuit
+from tfcompile.ir.plan import Invariant, Plan, Table
 from tfcompile.kernel.arithmetic import Overflow
 from tfcompile.kernel.execution import Analysis, analyse
 from tfcompile.kernel.machine import TableFacts, Tables, measured
@@ -68,9 +69,10 @@ def _outward(value: float, direction: int, room: float) -> float:
 def settle(fresh: Callable[[], Setting], circuit: Circuit, tables: Tables) -> tuple[Circuit, Analysis]:
     """Starts from the circuit's plan, and adjusts it until the derivation's demands are met."""
     invariants, margins, shrunk = dict(circuit.plan.invariants), circuit.plan.margins, set()
+    masks = circuit.plan.masks
     for attempt in range(_PASSES):
         tick()
-        analysis = analyse(fresh(), replace(circuit, plan=Plan({}, {}, invariants, margins)), tables)
+        analysis = analyse(fresh(), replace(circuit, plan=Plan(masks, {}, invariants, margins)), tables)
         demands: dict[tuple[str, str], float] = {}
         for needed in analysis.setting.derivation.requirements:
             demands[needed.kind, needed.site] = max(demands.get((needed.kind, needed.site), 0.0), float(needed.small))
@@ -87,10 +89,14 @@ def settle(fresh: Callable[[], Setting], circuit: Circuit, tables: Tables) -> tu
                 invariants[site] = _with(
                     invariants[site], kind, max(wanted, 2 * have) if attempt > 5 and have < demand else wanted
                 )
+        before = masks
+        masks = {site: 2.0 ** math.frexp(demand)[1] for (kind, site), demand in demands.items() if kind == "mask"}
+        if analysis.setting.attention == "softmax":  # there a mask sets a head's scale, and so its rounding
+            masks = {site: max(mask, before.get(site, 0) * (attempt > 8)) for site, mask in masks.items()}
+            changed += [site for site, mask in masks.items() if mask != before.get(site)]
         if isinstance(tables, Builder) and tables.widened:
             tables.widened = False
         elif not changed:
-            masks = {site: 2.0 ** math.frexp(demand)[1] for (kind, site), demand in demands.items() if kind == "mask"}
             built = dict(tables.tables) if isinstance(tables, Builder) else {}
             return replace(circuit, plan=Plan(masks, built, invariants, margins)), analysis
     default = "one step's rounding grows with the state, faster than the steps shrink it", "use float64, or fewer steps"

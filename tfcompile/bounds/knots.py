@@ -6,7 +6,7 @@ import math
 
 from tfcompile.errors import CertificationError, ToleranceError
 from tfcompile.format import limits
-from tfcompile.ir.circuit import Table
+from tfcompile.ir.plan import Table
 from tfcompile.kernel.arithmetic import above, precise
 from tfcompile.kernel.intervals import Unbounded, hull
 from tfcompile.kernel.smooth import Smooth

@@ -13,7 +13,8 @@ from tfcompile.errors import CertificationError, Source, ToleranceError
 from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Choice
-from tfcompile.ir.circuit import Circuit, Invariant, Plan, Repeat, Round, descend
+from tfcompile.ir.circuit import Circuit, Repeat, Round, descend
+from tfcompile.ir.plan import Invariant, Plan
 from tfcompile.kernel import squaring
 from tfcompile.kernel.affine import affine
 from tfcompile.kernel.arithmetic import Overflow, precise

@@ -11,14 +11,16 @@ from tfcompile.bounds import knots
 from tfcompile.errors import CertificationError
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
-from tfcompile.ir.circuit import Average, Bank, Circuit, Gate, Invariant, Plan, Repeat, Squares, Table, Weight, descend
+from tfcompile.ir.circuit import Average, Bank, Circuit, Gate, Mix, Repeat, Squares, Times, Weight, descend
 from tfcompile.ir.curve import SQUARE, T
 from tfcompile.ir.interpreter import Interpreter, numeric
 from tfcompile.ir.linear import entries, row_length
+from tfcompile.ir.plan import Invariant, Plan, Table
 from tfcompile.ir.program import Graph
 from tfcompile.kernel.arithmetic import above, precise
 from tfcompile.kernel.intervals import hull
 from tfcompile.kernel.smooth import Smooth
+from tfcompile.kernel.softmax_heads import COPIES
 
 _STEPS = 50_000  # within which a fixed point must be reached
 _NEURONS, _HEADS = 16_000, 1_000  # that one table may take
@@ -102,7 +104,7 @@ def counts(circuit: Circuit, recorder: Recorder) -> dict[str, int]:
 
 
 @precise
-def planned(graph: Graph, circuit: Circuit, sites: Mapping[str, g.Form], recorder: Recorder) -> Circuit:
+def planned(graph: Graph, circuit: Circuit, sites: Mapping[str, g.Form], recorder: Recorder, attention: str) -> Circuit:
     """`sites` says what is computed at each place that needs a mask or a table."""
     plan = Plan({}, {}, {})
     for item in descend(circuit.body):
@@ -113,17 +115,31 @@ def planned(graph: Graph, circuit: Circuit, sites: Mapping[str, g.Form], recorde
             for part in item.piece.weights if isinstance(item.piece, Average) else [item.piece]:
                 if isinstance(part, Weight | Bank | Squares | Gate) and part.site in sites:
                     _plan(graph, plan, part, sites[part.site], recorder)
+                elif isinstance(part, Times | Mix) and attention == "softmax":
+                    plan.masks[part.site] = _power_above(_scores(part, sites[part.site].atoms[0], recorder))
         except CertificationError as error:
             error.source = item.source
             raise
+    if attention == "softmax":  # this mask costs no precision
+        plan.masks[COPIES] = _power_above(2**20 * max(filter(math.isfinite, [1, *recorder.peaks.values()])))
     return replace(circuit, plan=plan)
+
+
+def _power_above(peak: float) -> float:
+    return float(2.0 ** math.ceil(math.log2(max(peak, 1))))
+
+
+def _scores(piece: Times | Mix, node: g.Node, seen: Recorder) -> float:
+    """Softmax heads stay accurate far beyond this, so it needs no room."""
+    peaks = [max(seen.peak(form), 1) for form in node.operands]
+    return max(peaks) if isinstance(piece, Mix) else math.prod(peaks) * piece.left.width
 
 
 def _plan(graph: Graph, plan: Plan, part: Weight | Bank | Squares | Gate, form: g.Form, seen: Recorder) -> None:
     operands = form.atoms[0].operands
     if isinstance(part, Weight | Gate):
         peak = seen.peak(form if isinstance(part, Gate) else operands[0])
-        plan.masks[part.site] = 2.0 ** math.ceil(math.log2(16 * max(peak, 1)))
+        plan.masks[part.site] = 16 * _power_above(peak)
     if isinstance(part, Squares):
         reach = sum(max(map(abs, _span(graph, seen, side))) for side in operands)
         plan.tables[part.site] = _table(Smooth(SQUARE.smooth), -reach, reach, _NEURONS // (2 * part.right.width))

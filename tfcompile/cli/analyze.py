@@ -30,9 +30,9 @@ def command(
     """
     import sympy
 
-    from tfcompile.audit.report.render import latex as typeset
     from tfcompile.compiler.analyze import analyze
     from tfcompile.compiler.sampling import all_symbolic
+    from tfcompile.ir.typeset import latex as typeset
 
     function = options.program(program)
     values = {

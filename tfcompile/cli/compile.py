@@ -30,8 +30,9 @@ def command(
     uncertified: Annotated[bool, typer.Option("--uncertified", help="Build it without a bound.")] = False,
     optimize: Annotated[bool, typer.Option("--optimize", help="Rewrite loops to far fewer layers.")] = False,
     dtype: options.Dtype = "float64",
-    attention: Annotated[str, typer.Option(help="The kind of attention: relu.")] = "relu",
+    attention: Annotated[str, typer.Option(help="relu, or softmax.")] = "relu",
     functions: options.Functions = "mlp",
+    reuse: Annotated[bool, typer.Option(help="Let values that never meet share channels.")] = True,
     json: options.Json = False,
 ) -> None:
     """Compile a program to a checkpoint with a certificate.
@@ -39,13 +40,15 @@ def command(
     Without --like, the assumptions default to those that Gaussian data with d = 20 and n = 40 meets.
     """
     from tfcompile.compiler import gaussian, pipeline
-    from tfcompile.compiler.optimize import Target, estimated_layers
+    from tfcompile.compiler.optimize import estimated_layers
+    from tfcompile.compiler.style import Style
+    from tfcompile.compiler.target import Target
     from tfcompile.interop import tables
     from tfcompile.ir.storage import load_graph
 
     function = options.program(program)
     values = options.parameters(function, params)
-    build = partial(pipeline.compile, function, values, eps=None if uncertified else eps, dtype=dtype)
+    build = partial(pipeline.compile, function, values, eps=None if uncertified else eps, dtype=dtype, reuse=reuse)
     build = partial(build, standardize=standardize, attention=attention, functions=functions, optimize=optimize)
     given = options.stated(d, n, x_norm, y_abs, spectrum, w_norm) | ({} if k is None else {"k": k})
     for source in (like, Path(program.rpartition(":")[0])):
@@ -70,7 +73,7 @@ def command(
     for loop in (loop for loop in graph.loops if optimize and loop.endless and not loop.aim and loop not in aims):
         warn(f"no rewrite certifies in fewer layers for the loop at {graph.sources.get(loop)}")
     if model.layers > _DEEP and not (optimize or uncertified):
-        target = Target(model.assumptions, dtype, functions)
+        target = Target(model.assumptions, Style(dtype, attention, functions, reuse))
         layers = estimated_layers(graph, target, eps)
         if layers is not None and layers < 0.8 * model.layers:
             warn(f"--optimize would take about {layers:,} layers in place of {model.layers:,}")

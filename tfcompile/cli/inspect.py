@@ -21,6 +21,7 @@ def command(
     With --like, also run it on that table, with its first row as the query, beside the interpreter.
     """
     from tfcompile.audit.comparison import compare
+    from tfcompile.format.attention import STRIDES
     from tfcompile.ir import outline
     from tfcompile.ir.printer import Printer
     from tfcompile.ir.storage import load_circuit, load_graph
@@ -36,14 +37,14 @@ def command(
         compared = compare(loaded, X, y, queries[0])
     graph = load_graph(loaded.metadata.graph)
     circuit = load_circuit(loaded.metadata.circuit, graph)
-    listing, layers = Printer(graph).listing(), outline.layers(circuit, graph)
+    listing, layers = Printer(graph).listing(), outline.layers(circuit, graph, STRIDES[loaded.metadata.attention])
     if json:
         names: dict[str, Any] = {"channels": loaded.metadata.channels, "head_names": loaded.metadata.heads}
         names |= {"values": [row.to_json() for row in compared]} if like else {}
         say_json(summary.fields(loaded) | names | {"graph": listing, "schedule": [row._asdict() for row in layers]})
         return
     say(*summary.lines(loaded), "", "program", *(f"  {line}" for line in listing), "", "channels")
-    say(*aligned(outline.channels(circuit)), "", "layers", *aligned(layers))
+    say(*aligned(outline.channels(circuit, loaded.metadata.channels)), "", "layers", *aligned(layers))
     say("", "heads", *aligned(outline.heads(loaded.metadata.heads)))
     if like is not None:
         rows = [

@@ -22,6 +22,7 @@ def fields(model: Transformer) -> dict[str, Any]:
         "width": model.width,
         "neurons": model.neurons,
         "dtype": model.weights().embed.dtype.name,
+        "attention": metadata.attention,
         "standardize": metadata.standardize,
         "assumptions": metadata.assumptions.to_json(),
         "claim": certificate and certificate.claim,
@@ -37,7 +38,9 @@ def lines(model: Transformer) -> list[str]:
     found, certificate = fields(model), model.certificate
     text = [
         f"{found['program']}({', '.join(f'{name}={value}' for name, value in found['params'].items())})",
-        "layers {layers:,}, heads {heads:,}, neurons {neurons:,}, width {width:,}, {dtype}".format(**found),
+        "layers {layers:,}, heads {heads:,}, neurons {neurons:,}, width {width:,}, {dtype}, {attention}".format(
+            **found
+        ),
         f"assumes {model.assumptions}" + ", of standardized features" * found["standardize"],
         "",
     ]

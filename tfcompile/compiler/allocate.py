@@ -11,7 +11,7 @@ from tfcompile.ir.interning import Interned
 from tfcompile.ir.linear import Linear, single
 
 
-def allocate(circuit: Circuit) -> Circuit:
+def allocate(circuit: Circuit, reuse: bool = True) -> Circuit:
     """Only registers of one width and kind share channels, so that a channel is either always shared or never."""
     first = {r: min(item.time for item in circuit.body if r in item.writes) for r in _written(circuit)}
     last: dict[Register, float] = {r: max(item.end for item in circuit.body if r in item.touches) for r in first}
@@ -20,8 +20,9 @@ def allocate(circuit: Circuit) -> Circuit:
     names = dict(zip(circuit.registers, circuit.names, strict=True))
     slots = [[register] for register in circuit.registers if register not in first]
     clears: list[Item] = []
+    stops: dict[Register, int] = {}  # when each register gives up its channels
     for register in sorted(first, key=lambda r: (first[r], r.index)):
-        for slot in slots:
+        for slot in slots if reuse else ():
             before = slot[-1]
             if (before.width, before.per_row) != (register.width, register.per_row) or math.isinf(
                 last.get(before, math.inf)
@@ -30,12 +31,22 @@ def allocate(circuit: Circuit) -> Circuit:
             time = int(last[before]) | 1
             if (time + 1 if before in dirty else last[before]) <= first[register]:
                 clears += [Write(time, before, UNIT, Clear(), f"clear {names[before]}", None)] * (before in dirty)
+                stops[before] = time if before in dirty else int(last[before])
                 slot.append(register)
                 break
         else:
             slots.append([register])
     places = {r: Register(index, r.width, r.per_row) for index, slot in enumerate(slots) for r in slot}
-    outside, body, outputs = _renamed((circuit.outside, (*circuit.body, *clears), circuit.outputs), places)
+    views = tuple(
+        dataclasses.replace(
+            view,
+            start=max([view.start, *(first.get(register, 0) for register in view.read.atoms)]),
+            stop=min([view.stop, *(stops.get(register, 2 * circuit.layers) for register in view.read.atoms)]),
+        )
+        for view in circuit.views
+    )
+    parts = circuit.outside, (*circuit.body, *clears), circuit.outputs, views
+    outside, body, outputs, views = _renamed(parts, places)
     return Circuit(
         tuple(places[slot[0]] for slot in slots),
         tuple(", then ".join(names[register] for register in slot) for slot in slots),
@@ -44,6 +55,7 @@ def allocate(circuit: Circuit) -> Circuit:
         outputs,
         circuit.plan,
         tuple(dataclasses.replace(held, register=places[held.register]) for held in circuit.holdings),
+        views,
     )
 
 

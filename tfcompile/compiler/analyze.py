@@ -15,12 +15,14 @@ from tfcompile.compiler import pipeline, resolve, sampling, sizes
 from tfcompile.compiler.allocate import allocate
 from tfcompile.compiler.lower import lower
 from tfcompile.compiler.normalize import normalize
+from tfcompile.compiler.style import Style
 from tfcompile.errors import CertificationError, InputError
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.ir import graph as g
-from tfcompile.ir.circuit import Circuit, Invariant, Plan
+from tfcompile.ir.circuit import Circuit
 from tfcompile.ir.constants import exact as exact_number
 from tfcompile.ir.estimates import LogDet
+from tfcompile.ir.plan import Invariant, Plan
 from tfcompile.ir.program import Graph
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.derivation import Bound, support
@@ -70,7 +72,8 @@ def analyze(
     With `eps`, `layers` is in terms of it, and otherwise of the steps L. If all are numbers, so are the results.
     """
     open_eps = eps is None or bool(getattr(eps, "free_symbols", None))
-    dtype = pipeline.checked_options(1 if open_eps else eps, dtype, "relu", functions, False)
+    pipeline.check_eps(1 if open_eps else eps)
+    style = Style(dtype, functions=functions)
     params, assume = dict(params or {}), sampling.all_symbolic() if assume is None else assume
     if not isinstance(assume, Assumptions):
         raise InputError(f"assume must be a tfc.Assumptions, not {assume!r}")
@@ -82,7 +85,7 @@ def analyze(
     with g.deep_recursion():
         for beta in (1, 1 / 64, 1 / 4096):  # a step size given as a number needs a small enough spectrum
             try:
-                return _Symbolic(program, params, assume, beta, dtype, functions).formulas(output, eps)
+                return _Symbolic(program, params, assume, beta, style).formulas(output, eps)
             except CertificationError as error:
                 failures.append(error)
     raise failures[0]
@@ -123,9 +126,7 @@ def _coefficients(graph: Graph) -> Counter[Any]:
 
 
 class _Symbolic:
-    def __init__(
-        self, program: Program, params: dict[str, Any], assume: Assumptions, beta: float, dtype: str, functions: str
-    ):
+    def __init__(self, program: Program, params: dict[str, Any], assume: Assumptions, beta: float, style: Style):
         self.found = found = sampling.sampled(params, assume, beta, 13)
         graph, sample, symbolic_counts = _traced(program, found)
         if any(isinstance(node, LogDet) for node in graph.nodes):
@@ -143,8 +144,8 @@ class _Symbolic:
         sample |= {_APPROXIMATION: sympy.Rational(1, 10**9)} | dict.fromkeys(sizes.MEANINGS, sympy.Integer(100))
         self.counts: dict[str, Expr] = {}
         problem = planner.Problem(
-            lambda: Setting(graph, found.symbolic, dtype, sample, self.counts),
-            lambda counts: lower(graph, counts, functions),
+            lambda: Setting(graph, found.symbolic, style.dtype, sample, self.counts),
+            lambda counts: lower(graph, counts, style),
         )
         refuse_without_minimizer(problem.setting())
         rounds = problem.rounds()

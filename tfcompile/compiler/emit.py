@@ -7,18 +7,17 @@ import numpy as np
 from tfcompile.errors import CertificationError
 from tfcompile.format import limits
 from tfcompile.format.weights import Array, Weights
-from tfcompile.ir.circuit import Circuit
-from tfcompile.kernel.timeline import timeline
-from tfcompile.kernel.wiring import Stored, Wiring
+from tfcompile.kernel.vectors import Stored
+from tfcompile.kernel.wiring import Wiring
 
 
-def emit(circuit: Circuit, inputs: int, n: int, dtype: str) -> tuple[Weights, tuple[tuple[str, ...], ...]]:
+def emit(wiring: Wiring, inputs: int) -> tuple[Weights, tuple[tuple[str, ...], ...]]:
     """The tensors, and what each block's heads compute."""
-    wiring, room = Wiring(circuit, n, dtype), limits.WEIGHTS
+    dtype, room = wiring.dtype, limits.WEIGHTS
 
     def stack(groups: Sequence[Sequence[Stored]]) -> Array:
         nonlocal room
-        shape = len(groups), max(map(len, groups)), circuit.width
+        shape = len(groups), max(map(len, groups)), wiring.width
         if (room := room - int(np.prod(shape))) < 0:
             raise CertificationError(
                 f"the model would have more than {limits.WEIGHTS:,} weights, which is the limit", "raise eps"
@@ -30,12 +29,12 @@ def emit(circuit: Circuit, inputs: int, n: int, dtype: str) -> tuple[Weights, tu
                     row[channel] = weight
         return tensor
 
-    ids, sets = timeline(circuit)
+    ids = wiring.schedule()
     blocks: list[dict[str, Array]] = []
     labels, places = [], []
     known: dict[object, int] = {}
-    for writes in sets:
-        heads, neurons = wiring.heads(writes), wiring.neurons(writes)
+    for layer in map(wiring.layer, range(ids.max(initial=-1) + 1)):
+        heads, neurons = layer.heads, layer.neurons
         places.append(
             known.setdefault((tuple((head.scores, head.values) for head in heads), tuple(neurons)), len(known))
         )
@@ -54,7 +53,6 @@ def emit(circuit: Circuit, inputs: int, n: int, dtype: str) -> tuple[Weights, tu
         blocks.append(block)
         labels.append(tuple(head.label for head in heads))
     roles, constants = wiring.roles()
-    embed, schedule = np.eye(circuit.width, inputs, dtype=dtype), np.array(places, np.int64)[ids]
-    return Weights(embed, roles, stack([constants])[0], tuple(blocks), schedule, stack([wiring.readout()])[0]), tuple(
-        labels
-    )
+    embed, schedule = np.eye(wiring.width, inputs, dtype=dtype), np.array(places, np.int64)[ids]
+    weights = Weights(embed, roles, stack([constants])[0], tuple(blocks), schedule, stack([wiring.readout()])[0])
+    return weights, tuple(labels)

@@ -6,12 +6,16 @@ Independent branches thus share layers, and loops run side by side. What a loop 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import singledispatchmethod
 from typing import Any, cast
 
+from tfcompile.compiler.style import Style
+from tfcompile.compiler.updates import Update, by_heads
+from tfcompile.compiler.views import Namer
 from tfcompile.errors import CertificationError
 from tfcompile.ir import circuit as c
 from tfcompile.ir import graph as g
@@ -19,20 +23,21 @@ from tfcompile.ir.choices import Blend, Branch, Choice, Given, Stage, Test, When
 from tfcompile.ir.constants import UNIT, is_irrational
 from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.linear import Coefficient, Matrix, compose, single, zero
+from tfcompile.ir.plan import Plan
 from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
 
 _FEW_RAMPS = 4  # an exact curve this small always goes into heads, which saves a layer
 
 
-def lower(graph: Graph, counts: Mapping[str, int], functions: str) -> c.Circuit:
-    """`counts` gives the steps of fixed-point loops; `functions` puts sums of ReLUs in the "mlp" or in "heads"."""
-    return _lowered(_Lowering(graph, Printer(graph), counts, functions == "heads"))
+def lower(graph: Graph, counts: Mapping[str, int], style: Style) -> c.Circuit:
+    """`counts` gives the steps of fixed-point loops."""
+    return _lowered(_Lowering(graph, Printer(graph), counts, style))
 
 
-def sites(graph: Graph, functions: str) -> dict[str, g.Form]:
+def sites(graph: Graph, style: Style) -> dict[str, g.Form]:
     """What is computed at each site of the plan."""
-    _lowered(shared := _Lowering(graph, Printer(graph), {}, functions == "heads"))
+    _lowered(shared := _Lowering(graph, Printer(graph), {}, style))
     return shared.sites
 
 
@@ -40,11 +45,16 @@ def _lowered(shared: _Lowering) -> c.Circuit:
     graph = shared.graph
     top = _Scope(shared, None, -1, "")
     for node in graph.inputs:
-        top.held[single(node)] = shared.register(node, shared.printer.name(node))
+        top.held[single(node)] = shared.namer.register(node, shared.printer.name(node))
     outputs = tuple(top.read(output.form) for output in graph.outputs)
-    registers, names = zip(*shared.names.items(), strict=True)
-    outside, plan = tuple(shared.outside.items()), c.Plan({}, {}, {})
-    return c.Circuit(registers, names, outside, tuple(top.items), outputs, plan, tuple(shared.holdings))
+    for output, read in zip(graph.outputs, outputs, strict=True):
+        shared.namer.note(output.name, read, None)
+    top.note_names(None, 0)
+    registers, names = zip(*shared.namer.registers.items(), strict=True)
+    outside, plan = tuple(shared.outside.items()), Plan({}, {}, {})
+    return c.Circuit(
+        registers, names, outside, tuple(top.items), outputs, plan, tuple(shared.holdings), shared.namer.views()
+    )
 
 
 @dataclass
@@ -52,8 +62,8 @@ class _Lowering:
     graph: Graph
     printer: Printer
     counts: Mapping[str, int]
-    in_heads: bool
-    names: dict[c.Register, str] = field(default_factory=dict)
+    style: Style
+    namer: Namer = field(default_factory=Namer)
     outside: dict[g.Rows, c.Register] = field(default_factory=dict)
     sites: dict[str, g.Form] = field(default_factory=dict)
     holdings: list[c.Holding] = field(default_factory=list)
@@ -64,11 +74,6 @@ class _Lowering:
         before, self.branch = self.branch, branch
         yield
         self.branch = before
-
-    def register(self, like: g.Node | g.Form, name: str) -> c.Register:
-        register = c.Register(len(self.names), like.width, like.per_row)
-        self.names[register] = name
-        return register
 
     def name(self, form: g.Form) -> str:
         """A value's or an output's name, where the form is all that varies in it."""
@@ -121,6 +126,25 @@ class _Scope:
                         self._note(form)
         return self.held[form] if own is self.shared.branch else self._let_in(form)
 
+    def note_names(self, loop: g.Loop | None, phase: int) -> None:
+        """The values that the program names in this scope. Without reuse, each is stored if nothing else stores it."""
+        for name, place in self.shared.graph.names:
+            if (place.loop, place.phase) == (loop, phase):
+                if not self.shared.style.reuse and self._existing(place.form) is None:
+                    with self.shared.inside(self.shared.branch if loop else innermost(g.guards(place.form))):
+                        self.read(place.form)
+                if (read := self._existing(place.form)) is not None:
+                    self.shared.namer.note(name, read, loop)
+
+    def _existing(self, form: g.Form) -> c.Read | None:
+        """From the registers that there are, if they suffice."""
+        if self.outer is not None and self.level not in g.free(form):
+            return self.outer._existing(form)
+        if form in self.held:
+            return single(self.held[form])
+        found = {a: read for a in form.atoms if form is not single(a) and (read := self._existing(single(a)))}
+        return form.substitute(found.__getitem__) if len(found) == len(form.atoms) else None
+
     def _note(self, form: g.Form) -> None:
         self.shared.holdings.append(c.Holding(form, self.held[form], self.ready[self.held[form]], self.site))
 
@@ -149,7 +173,7 @@ class _Scope:
             r for r in self.pool if (r.width, r.per_row) == (like.width, like.per_row) and r not in self.temporaries
         )
         if (register := next(spare, None)) is None:
-            self.pool.append(register := self.shared.register(like, name))
+            self.pool.append(register := self.shared.namer.register(like, name))
         self.temporaries.append(register)
         return register
 
@@ -161,7 +185,7 @@ class _Scope:
     def write(self, time: int, target: c.Register, gain: Coefficient, piece: c.Piece, form: g.Form | None) -> None:
         printer, node = self.shared.printer, form.atoms[0] if form is not None and form.terms else None
         if form is None or node is None:
-            label = f"clear {self.shared.names[target]}"
+            label = f"clear {self.shared.namer.registers[target]}"
         elif type(piece) is c.Bank and piece.curve is None:
             label = f"copy {printer.form(form)}"
         elif isinstance(piece, c.Gate):
@@ -192,14 +216,14 @@ class _Scope:
     @piece.register(g.Inner)
     def _(self, node: g.Product | g.Inner) -> c.Piece:
         left, right, inner = self.read(node.left), self.read(node.right), isinstance(node, g.Inner)
-        return c.Times(left, right, inner) if _by_heads(node) else c.Squares(left, right, inner, self._site(node))
+        return (c.Times if by_heads(node) else c.Squares)(left, right, inner, self._site(node))
 
     @piece.register(g.Mean)
     @piece.register(g.Attend)
     def _(self, node: g.Mean | g.Attend) -> c.Piece:
         if node.rows not in self.shared.outside:
             name = f"outside {self.shared.printer.rows(node.rows)}"
-            self.shared.outside[node.rows] = self.shared.register(g.Label(1), name)
+            self.shared.outside[node.rows] = self.shared.namer.register(g.Label(1), name)
         weights, rest = [], node.weight
         for atom, scale in node.weight if node.weight.width == 1 else ():
             if isinstance(atom, g.Map) and not isinstance(scale, Matrix) and self._suits_heads(atom):
@@ -233,7 +257,7 @@ class _Scope:
 
     @piece.register
     def _(self, node: Blend) -> c.Piece:
-        return c.Mix(self.read(node.weights), tuple(map(self.read, node.candidates)))
+        return c.Mix(self.read(node.weights), tuple(map(self.read, node.candidates)), self._site(node))
 
     @piece.register
     def _(self, node: Test) -> c.Piece:
@@ -253,7 +277,7 @@ class _Scope:
         for branch, form in zip(node.branches, node.operands, strict=True):
             with self.shared.inside(branch):
                 sides.append(self.read(form))
-        return c.Mix(both_shares(self.read(single(node.test)), self.read(g.ONE)), tuple(sides))
+        return c.Mix(both_shares(self.read(single(node.test)), self.read(g.ONE)), tuple(sides), self._site(node))
 
     def _is_score(self, node: g.Node) -> bool:
         varies = self.outer is None or self.level in node.free
@@ -263,7 +287,8 @@ class _Scope:
     def _suits_heads(self, node: g.Map) -> bool:
         small = node.curve.smooth == 0 and len(node.curve.ramps) <= _FEW_RAMPS
         paired = any(isinstance(atom, g.Pairing) for atom in node.argument.atoms)  # no register can hold that
-        return paired or ((small or self.shared.in_heads) and any(map(self._is_score, node.argument.atoms)))
+        wanted = self.shared.style.attention == "relu" and (small or self.shared.style.functions == "heads")
+        return paired or (wanted and any(map(self._is_score, node.argument.atoms)))
 
     def _score(self, form: g.Form) -> tuple[tuple[tuple[Coefficient, c.Read, c.Read], ...], c.Read]:
         scores = form.only(lambda atom: form.width == 1 and self._is_score(atom))
@@ -282,32 +307,38 @@ class _Scope:
                 copy = c.Bank(None, self.read(start), "")
                 self.write(self.earliest(copy), carried[-1], UNIT, copy, start)
         pool: list[c.Register] = []
-        rounds = []
+        rounds, named = [], [len(self.shared.namer.named)]
         for index, phase in enumerate(loop.phases, 1):
             site = name if len(loop.phases) == 1 else f"{name} phase {index}"
             site += f" in {self.site}" if self.site else ""
             body = _Scope(self.shared, self, loop.level, site, pool)
             body.held = {single(state): register for state, register in zip(loop.states, carried, strict=True)}
-            layers = body._step(loop, phase, carried)
+            layers = body._step(loop, index - 1, carried)
+            named.append(len(self.shared.namer.named))
             rounds.append(c.Round(phase.count or self.shared.counts.get(site, 1), layers, tuple(body.items), site))
         touched = c.Repeat(0, loop, tuple(carried), tuple(rounds)).touches
         time = max(self.ready.get(register, 0) for register in touched)
         self.items.append(repeat := c.Repeat(time + time % 2, loop, tuple(carried), tuple(rounds)))
+        starts = itertools.accumulate((2 * part.count * part.layers for part in rounds), initial=repeat.time)
+        for places, times in zip(itertools.pairwise(named), itertools.pairwise(starts), strict=True):
+            self.shared.namer.confine(range(*places), *times)
         for index, register in enumerate(carried):
             self.ready[register] = repeat.end
             self.held[single(g.Result(loop, index))] = register
 
-    def _step(self, loop: g.Loop, phase: g.Phase, carried: list[c.Register]) -> int:
+    def _step(self, loop: g.Loop, index: int, carried: list[c.Register]) -> int:
         """Every state changes in the body's last layer, whose MLP also clears the temporaries. Returns the layers."""
+        phase = loop.phases[index]
         uses = Counter(atom for form in phase.updates for atom in form.atoms)
         uses.update(
             atom for node in g.varying(phase.updates, loop.level) for form in node.operands for atom in form.atoms
         )
-        updates = [_Update.of(state, form, uses) for state, form in zip(loop.states, phase.updates, strict=True)]
+        updates = [Update.of(state, form, uses) for state, form in zip(loop.states, phase.updates, strict=True)]
         last: list[tuple[c.Register, Coefficient, c.Piece, g.Form | None]] = []
         for update, register in zip(updates, carried, strict=True):
             watched = any(update.state in other.inside.atoms for other in updates if other is not update)
             last += [(register, *write) for write in self._update(update, register, uses, watched)]
+        self.note_names(loop, index)
         last += [(register, UNIT, c.Clear(), None) for register in self.temporaries]
         ends = [item.end for item in self.items] + [self.earliest(piece) + piece.attends for _, _, piece, _ in last]
         mlp = max(ends, default=0) | 1
@@ -316,14 +347,14 @@ class _Scope:
         return (mlp + 1) // 2
 
     def _update(
-        self, update: _Update, register: c.Register, uses: Counter[g.Node], watched: bool
+        self, update: Update, register: c.Register, uses: Counter[g.Node], watched: bool
     ) -> list[tuple[Coefficient, c.Piece, g.Form | None]]:
         """Heads add straight into the state's register where they can: a·w + Δ is built as a·(w + Δ/a)."""
         keep: Any
         keep, own = update.inside.coefficient(update.state), single(register)
         added = zero(register.width)
         if not isinstance(keep, Matrix) and keep != 0 and not is_irrational(keep) and not watched:
-            added = update.inside.only(lambda atom: self.level in atom.free and uses[atom] == 1 and _by_heads(atom))
+            added = update.inside.only(lambda atom: self.level in atom.free and uses[atom] == 1 and by_heads(atom))
         writes: list[tuple[Coefficient, c.Piece, g.Form | None]] = [
             (compose(1 / keep, gain), self.piece(atom), single(atom)) for atom, gain in added
         ]
@@ -337,28 +368,3 @@ class _Scope:
             writes.append((UNIT, c.Clear(), None))
             writes += [(keep, c.Bank(None, own, ""), single(update.state))] if keep != 0 else []
         return writes + ([(UNIT, c.Bank(None, self.read(rest), ""), rest)] if rest.terms else [])
-
-
-@dataclass(frozen=True)
-class _Update:
-    """A state's next value: gain · outer(inside) + outside, or just `inside`."""
-
-    state: g.State
-    inside: g.Form
-    outside: g.Form
-    outer: g.Map | None = None
-    gain: Coefficient = UNIT
-
-    @staticmethod
-    def of(state: g.State, form: g.Form, uses: Counter[g.Node]) -> _Update:
-        moving = form.only(lambda atom: state.level in atom.free)
-        if len(moving.terms) == 1:
-            ((outer, gain),) = moving
-            if isinstance(outer, g.Map) and uses[outer] == 1 and not isinstance(gain, Matrix):
-                return _Update(state, outer.argument, form - moving, outer, gain)
-        return _Update(state, form, zero(form.width))
-
-
-def _by_heads(node: g.Node) -> bool:
-    is_product = isinstance(node, g.Product | g.Inner) and not all(form.per_row for form in node.operands)
-    return is_product or isinstance(node, g.Mean | g.Attend)

@@ -7,17 +7,17 @@ import contextlib
 import decimal
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import sympy
 from sympy import Expr
 
-from tfcompile.bounds.planner import Problem, first_fitting, plan
+from tfcompile.bounds.planner import first_fitting, plan
 from tfcompile.bounds.step_sizes import Guessing, curvature_for, has_one_basin, is_flat
 from tfcompile.compiler.lower import lower
+from tfcompile.compiler.target import Target
 from tfcompile.errors import CertificationError, ToleranceError
 from tfcompile.format import limits
-from tfcompile.format.assumptions import Assumptions
+from tfcompile.format.attention import STRIDES
 from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Circuit, Repeat, Times, Write, descend
 from tfcompile.ir.constants import UNIT
@@ -35,19 +35,6 @@ from tfcompile.kernel.setting import Setting
 _RETRIES = 3
 
 
-@dataclass(frozen=True)
-class Target:
-    assumptions: Assumptions
-    dtype: str
-    functions: str
-
-    def setting(self, graph: Graph) -> Setting:
-        return Setting(graph, self.assumptions, self.dtype)
-
-    def problem(self, graph: Graph) -> Problem:
-        return Problem(lambda: self.setting(graph), lambda counts: lower(graph, counts, self.functions))
-
-
 def _rounded(value: float, digits: int = 4) -> Expr:
     return sympy.Rational(str(decimal.Context(digits, decimal.ROUND_DOWN).create_decimal(value * (1 - 1e-7))))
 
@@ -57,7 +44,7 @@ class _Rewriter:
 
     def __init__(self, graph: Graph, target: Target, eps: float, squarings: int, effort: float = 1) -> None:
         self.setting, self.eps, self.squarings, self.effort = target.setting(graph), eps, squarings, effort
-        self.functions, self.lefts, self.guesses = target.functions, dict[g.Loop, list[float]](), dict[g.Loop, int]()
+        self.style, self.lefts, self.guesses = target.style, dict[g.Loop, list[float]](), dict[g.Loop, int]()
         self.assumptions = target.assumptions
         self.reach = max(float(self.setting.x_norm), 1) / eps
         self.graph = rewritten(graph, self._replaced)
@@ -131,7 +118,7 @@ class _Rewriter:
     def _mixes_copies(self, result: g.Result) -> bool:
         """Whether a step reads the state on the side of the keys."""
         graph, named = self.setting.graph, Named("result", g.form(result), False)
-        items = descend(lower(Graph(graph.d, graph.n, graph.k, (named,), {}), {}, self.functions).body)
+        items = descend(lower(Graph(graph.d, graph.n, graph.k, (named,), {}), {}, self.style).body)
         (repeat,) = (item for item in items if isinstance(item, Repeat) and item.loop is result.loop)
         return any(isinstance(item, Write) and isinstance(item.piece, Times) for item in repeat.rounds[0].body)
 
@@ -195,4 +182,5 @@ def estimated_layers(graph: Graph, target: Target, eps: float) -> int | None:
     endless: Mapping[str, g.Loop] = {part.site: loop for loop, _, part in problem.rounds() if loop.endless}
     if any(loop not in rewriter.guesses for loop in endless.values()):
         return None
-    return problem.lower({site: rewriter.guesses[loop] for site, loop in endless.items()}).layers
+    counts = {site: rewriter.guesses[loop] for site, loop in endless.items()}
+    return problem.lower(counts).layers * STRIDES[target.style.attention]

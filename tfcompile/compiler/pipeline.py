@@ -20,18 +20,19 @@ from tfcompile.compiler.allocate import allocate
 from tfcompile.compiler.emit import emit
 from tfcompile.compiler.lower import lower, sites
 from tfcompile.compiler.normalize import normalize
-from tfcompile.compiler.optimize import Target, estimated_layers, optimized
+from tfcompile.compiler.optimize import estimated_layers, optimized
 from tfcompile.compiler.series import with_series
+from tfcompile.compiler.style import Style, one_of
+from tfcompile.compiler.target import Target
 from tfcompile.errors import CertificationError, InputError, ToleranceError
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.checkpoint import Checkpoint, Metadata, Output
-from tfcompile.format.weights import DTYPES, Array
+from tfcompile.format.weights import Array
 from tfcompile.ir.circuit import Circuit
-from tfcompile.ir.graph import deep_recursion
+from tfcompile.ir.graph import Attend, deep_recursion
 from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import store_circuit, store_graph
-from tfcompile.kernel.checker import certify
-from tfcompile.kernel.setting import Setting
+from tfcompile.kernel.checker import WIRINGS, certify
 from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program, name_of, parameters, trace_program
 from tfcompile.model.check import as_chosen
@@ -56,6 +57,7 @@ def compile(
     attention: str = "relu",
     functions: str = "mlp",
     optimize: bool = False,
+    reuse: bool = True,
     columns: tuple[str, ...] | None = None,
 ) -> Transformer:
     """A transformer whose every output is within `eps` of the program's, on all data that meets the assumptions.
@@ -64,17 +66,21 @@ def compile(
     may be a dict of those to replace. `functions="heads"` puts sums of ReLUs in attention, as Bai et al. do.
     `columns` names the features and then the label, for matching tables by header. With `eps=None` there is no
     certificate, and ranges are measured on `like`, or on data drawn within the assumptions. `optimize` rewrites
-    loops to far fewer layers, where that keeps the certificate.
+    loops to far fewer layers, where that keeps the certificate. With `reuse=False` every value, and each that the
+    program names, has channels of its own.
     """
-    dtype = checked_options(1 if eps is None else eps, dtype, attention, functions, optimize)
+    style = Style(dtype, attention, functions, reuse)
+    check_eps(1 if eps is None else eps)
+    one_of("optimize", optimize, (False, True))
     if optimize and eps is None:
         raise InputError("optimize picks among forms by their certificates, so it needs an eps")
     with deep_recursion(), progress("compiling"):
         data = _examples(like, standardize)
         trace, raw, assumptions = _traced(program, params, data, assume, headroom)
         graph, _ = normalize(raw, resolve.from_assumptions(trace, assumptions))
-        examples.refuse_impossible(Setting(graph, assumptions, dtype))
-        target = Target(assumptions, dtype, functions)
+        target = Target(assumptions, style)
+        examples.refuse_impossible(target.setting(graph))
+        _refuse_unserved(graph, style)
         graph = with_series(graph, target.setting(graph))
         if eps is None:
             data = (
@@ -82,11 +88,12 @@ def compile(
                 if data is not None and data[0].shape[1] == graph.n
                 else gaussian.episodes(assumptions, graph.labels)
             )
-            circuit = _uncertified(graph, data, functions)
+            circuit = _uncertified(graph, data, style)
         else:
             graph, circuit = _certifiable(graph, target, float(eps), optimize)
-        circuit = allocate(circuit)
-        weights, heads = emit(circuit, graph.d + graph.k, graph.n, dtype)
+        circuit = allocate(circuit, reuse)
+        wiring = WIRINGS[attention](circuit, graph.n, style.dtype)
+        weights, heads = emit(wiring, graph.d + graph.k)
         metadata = Metadata(
             attention=attention,
             program=name_of(program),
@@ -96,7 +103,7 @@ def compile(
             standardize=bool(standardize),
             columns=_columns(columns, graph),
             outputs=tuple(Output(output.name, output.form.width, output.scalar) for output in graph.outputs),
-            channels=_channels(circuit),
+            channels=(*circuit.channels, *wiring.added),
             heads=heads,
             graph=store_graph(graph),
             circuit=store_circuit(circuit, graph),
@@ -121,10 +128,10 @@ def _certifiable(graph: Graph, target: Target, eps: float, optimize: bool) -> tu
         raise
 
 
-def _uncertified(graph: Graph, data: Examples, functions: str) -> Circuit:
+def _uncertified(graph: Graph, data: Examples, style: Style) -> Circuit:
     recorder = sampled.record(graph, *data, data[0][:, :32])
-    circuit = lower(graph, sampled.counts(lower(graph, {}, functions), recorder), functions)
-    return sampled.planned(graph, circuit, sites(graph, functions), recorder)
+    circuit = lower(graph, sampled.counts(lower(graph, {}, style), recorder), style)
+    return sampled.planned(graph, circuit, sites(graph, style), recorder, style.attention)
 
 
 def _warn_if_far(model: Transformer, graph: Graph, data: Examples) -> None:
@@ -142,20 +149,19 @@ def _warn_if_far(model: Transformer, graph: Graph, data: Examples) -> None:
         )
 
 
-def checked_options(eps: Any, dtype: Any, attention: str, functions: str, optimize: bool) -> str:
-    """Returns the name of the dtype."""
-    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+def check_eps(eps: Any) -> None:
     if isinstance(eps, bool) or not isinstance(eps, numbers.Real) or not 0 < float(eps) < math.inf:
         raise InputError(f"eps must be a number above 0, not {eps!r}")
-    for option, value, known in (
-        ("dtype", name, DTYPES),
-        ("attention", attention, ("relu",)),
-        ("functions", functions, ("mlp", "heads")),
-        ("optimize", optimize, (False, True)),
-    ):
-        if value not in known:
-            raise InputError(f"{option} must be {' or '.join(map(repr, known))}, not {value!r}")
-    return name
+
+
+def _refuse_unserved(graph: Graph, style: Style) -> None:
+    for node in graph.nodes if style.attention == "softmax" else ():
+        if isinstance(node, Attend) and node.score is None:
+            raise CertificationError(
+                "softmax heads attend linearly, so they cannot apply a function to the score of two per-row values",
+                "use attention='relu'",
+                graph.sources.get(node),
+            )
 
 
 def _examples(like: Any, standardize: bool) -> Examples | None:
@@ -217,12 +223,3 @@ def _columns(columns: tuple[str, ...] | None, graph: Graph) -> tuple[str, ...] |
     if columns is not None and len(columns) != graph.d + graph.k:
         raise InputError(f"columns has {len(columns)} names, for {graph.d} features and {graph.k} for labels")
     return None if columns is None else tuple(map(str, columns))
-
-
-def _channels(circuit: Circuit) -> tuple[str, ...]:
-    named = zip(circuit.registers, circuit.names, strict=True)
-    return tuple(
-        name if r.width == 1 else f"({name})[{i}]" if " " in name else f"{name}[{i}]"
-        for r, name in named
-        for i in range(r.width)
-    )

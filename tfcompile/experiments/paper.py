@@ -77,7 +77,7 @@ def _depths(d: int, count: int, seed: int) -> dict[str, Progress]:
         episodes = on.episodes(min(count, 200), seed)
         inside, audit = episodes[model.check(*episodes.inputs).holds[:, 0]], verify(model)
         (loop,) = (item for item in audit.circuit.body if isinstance(item, Repeat))
-        found[title] = of_loop(audit, model.fast_engine(), loop, Example(*inside.inputs))
+        found[title] = of_loop(audit, model.engine(), loop, Example(*inside.inputs))
     return found
 
 

@@ -1,5 +1,6 @@
 """Reading and writing checkpoints; docs/checkpoint.md describes the layout."""
 
+import contextlib
 import json
 import math
 import os
@@ -13,6 +14,7 @@ import safetensors.numpy
 from tfcompile.errors import InputError
 from tfcompile.format import limits
 from tfcompile.format.assumptions import Assumptions
+from tfcompile.format.attention import STRIDES
 from tfcompile.format.certificate import Evidence
 from tfcompile.format.files import write_whole
 from tfcompile.format.records import Json, decode, encode
@@ -69,8 +71,7 @@ def write(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
             tensors[name] = np.ascontiguousarray(tensor)
     if checkpoint.metadata.layer_norm:
         tensors[_NORMALIZED] = tensors.pop("schedule")
-    text = json.dumps({"format": VERSION} | encode(checkpoint.metadata), separators=(",", ":"), allow_nan=False)
-    write_whole(path, safetensors.numpy.save(tensors, {"tfcompile": text}))
+    write_whole(path, safetensors.numpy.save(tensors, {"tfcompile": metadata_text(checkpoint.metadata)}))
 
 
 def read(path: str | os.PathLike[str]) -> Checkpoint:
@@ -78,18 +79,33 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
         raise InputError(f"cannot read {path}: there is no such file")
     try:
         with safetensors.safe_open(os.fspath(path), framework="numpy") as file:
-            metadata = _metadata((file.metadata() or {}).get("tfcompile"))
+            metadata = metadata_of((file.metadata() or {}).get("tfcompile"))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata.layer_norm and _NORMALIZED in tensors and "schedule" not in tensors:
             tensors["schedule"] = tensors.pop(_NORMALIZED)
-        checkpoint = Checkpoint(from_named(_densify(tensors)), metadata)
-        _check_sizes(checkpoint)
+        return assemble(_densify(tensors), metadata)
     except (safetensors.SafetensorError, OSError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged or is no tfcompile checkpoint: {error}") from None
+
+
+def is_archive(path: str | os.PathLike[str]) -> bool:
+    """Whether it starts as the zip archives that torch writes do."""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return file.read(4) == b"PK\x03\x04"
+    return False
+
+
+def assemble(tensors: dict[str, Array], metadata: Metadata) -> Checkpoint:
+    _check_sizes(checkpoint := Checkpoint(from_named(tensors), metadata))
     return checkpoint
 
 
-def _metadata(text: str | None) -> Metadata:
+def metadata_text(metadata: Metadata) -> str:
+    return json.dumps({"format": VERSION} | encode(metadata), separators=(",", ":"), allow_nan=False)
+
+
+def metadata_of(text: str | None) -> Metadata:
     fields: Any = json.loads(text) if text else None
     if not isinstance(fields, dict):
         raise InputError("it has no metadata under the key tfcompile")
@@ -98,8 +114,8 @@ def _metadata(text: str | None) -> Metadata:
     metadata = decode(Metadata, fields, "metadata")
     if metadata.layer_norm and metadata.certificate is not None:
         raise InputError("it has LayerNorm and a certificate")
-    if metadata.attention != "relu":
-        raise InputError(f"its attention is {metadata.attention!r}, and this release runs only 'relu'")
+    if metadata.attention not in STRIDES:
+        raise InputError(f"its attention is {metadata.attention!r}, not {' or '.join(map(repr, STRIDES))}")
     return metadata
 
 

@@ -11,3 +11,4 @@ SPECTRAL = 3 * 10**9  # operations in the transfers of one linear loop
 DECAY = 4_096  # steps within which a linear loop with several states must be seen to converge
 WEIGHTS = 2**28  # entries of all tensors together, zeros included
 FORMULA = 5_000  # operations in one stored formula
+ACTIVATIONS = 2**29  # numbers that one probe keeps

@@ -7,19 +7,21 @@ Coefficients are exact. Numbers that the planner chooses stand apart, in a `Plan
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
 from sympy import Expr
 
 from tfcompile.errors import InputError, Source
+from tfcompile.format import limits
 from tfcompile.ir.choices import Choice
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.curve import Curve
 from tfcompile.ir.graph import Form, Loop, Node, Rows
 from tfcompile.ir.interning import Interned
-from tfcompile.ir.linear import Coefficient, Linear, matrix
+from tfcompile.ir.linear import Coefficient, Linear, matrix, single
+from tfcompile.ir.plan import Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,13 @@ class Weight:
     offset: Read
     site: str
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one shared channel as it stands, which in a normal form can only be the constant 1."""
+        offset = self.offset
+        alone = len(offset.terms) == offset.width == 1 and offset is single(offset.atoms[0])
+        return alone and not (offset.per_row or self.products) and self.curve is None
+
 
 @dataclass(frozen=True)
 class Average(Piece):
@@ -98,6 +107,7 @@ class Pair(Piece):
 class Times(Pair):
     """An exact product by heads: one side is shared, and is read as the mean of its copies."""
 
+    site: str
     attends = True
 
     @property
@@ -202,6 +212,7 @@ class Mix(Piece):
 
     weights: Read
     candidates: tuple[Read, ...]
+    site: str
     attends = True
 
     @property
@@ -212,7 +223,7 @@ class Mix(Piece):
     def products(self) -> list[Times]:
         count = len(self.candidates)
         picks = (self.weights.times(matrix(1, count, {(0, i): UNIT})) for i in range(count))
-        return [Times(pick, candidate, False) for pick, candidate in zip(picks, self.candidates, strict=True)]
+        return [Times(pick, value, False, self.site) for pick, value in zip(picks, self.candidates, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -301,46 +312,6 @@ def descend(items: tuple[Item, ...]) -> Iterator[Item]:
 
 
 @dataclass(frozen=True)
-class Table:
-    """constant + Σ weight · relu(side · t − knot), which stands in for a curve's smooth part."""
-
-    constant: float
-    ramps: tuple[tuple[int, float, float], ...]
-
-    def __post_init__(self) -> None:
-        if any(side not in (1, -1) or knot < 0 for side, knot, _ in self.ramps):
-            raise InputError("a table's ramp must have the side 1 or -1, and a knot of at least 0")
-
-
-@dataclass(frozen=True)
-class Invariant:
-    """How to bound a round; the checker verifies all of it.
-
-    argument: "unrolled" (step by step), or a ball about 0 that holds the state, shown from the "start" or from an
-    assumed "minimizer"; "objective" is the latter, with a claim on the objective. "spectral", "squaring" and
-    "momentum" are rules for a whole loop, which the first round's invariant serves.
-    drift: bounds the distance between two tokens' copies of the state, in units of the roundoff.
-    """
-
-    argument: str
-    radius: float
-    drift: float
-
-    def __post_init__(self) -> None:
-        known = "unrolled", "start", "minimizer", "objective", "spectral", "squaring", "momentum"
-        if self.argument not in known or min(self.radius, self.drift) < 0:
-            raise InputError("a loop's invariant is malformed")
-
-
-@dataclass(frozen=True)
-class Plan:
-    masks: dict[str, float]
-    tables: dict[str, Table]
-    invariants: dict[str, Invariant]
-    margins: dict[str, float] = field(default_factory=dict)  # of the choices that cannot keep the program's own
-
-
-@dataclass(frozen=True)
 class Holding:
     """A register holds a value once `time` half-layers have run: of the model, or of each step of the round `site`.
 
@@ -354,6 +325,16 @@ class Holding:
 
 
 @dataclass(frozen=True)
+class View:
+    """A read gives a named value from when `start` half-layers have run until `stop` have. For inspection too."""
+
+    name: str
+    read: Read
+    start: int = 0
+    stop: int = 2 * limits.LAYERS
+
+
+@dataclass(frozen=True)
 class Circuit:
     """The first three registers hold x, y and 1; each of `outside` is 0 on its rows and 1 on all other tokens."""
 
@@ -364,6 +345,7 @@ class Circuit:
     outputs: tuple[Read, ...]
     plan: Plan
     holdings: tuple[Holding, ...]
+    views: tuple[View, ...]
 
     @property
     def layers(self) -> int:
@@ -372,6 +354,15 @@ class Circuit:
     @property
     def width(self) -> int:
         return sum(register.width for register in self.registers)
+
+    @cached_property
+    def channels(self) -> tuple[str, ...]:
+        """Each channel's name."""
+        return tuple(
+            name if register.width == 1 else f"({name})[{i}]" if " " in name else f"{name}[{i}]"
+            for register, name in zip(self.registers, self.names, strict=True)
+            for i in range(register.width)
+        )
 
     @cached_property
     def offsets(self) -> dict[Register, int]:

@@ -20,11 +20,13 @@ def span(start: int, count: int) -> str:
     return str(start) if count == 1 else f"{start}-{start + count - 1}"
 
 
-def channels(circuit: Circuit) -> list[tuple[str, str, str]]:
+def channels(circuit: Circuit, names: Sequence[str] = ()) -> list[tuple[str, str, str]]:
+    """`names` has one for each channel of the model, which may have more than the circuit."""
+    added = [(str(channel), "per row", name) for channel, name in enumerate(names)][circuit.width :]
     return [
         (span(circuit.offsets[register], register.width), "per row" if register.per_row else "shared", name)
         for register, name in zip(circuit.registers, circuit.names, strict=False)
-    ]
+    ] + added
 
 
 def heads(names: Sequence[Sequence[str]]) -> list[tuple[str, str, str]]:
@@ -36,25 +38,24 @@ def heads(names: Sequence[Sequence[str]]) -> list[tuple[str, str, str]]:
     return rows
 
 
-def layers(circuit: Circuit, graph: Graph) -> list[Row]:
-    """Inside a loop, layers count from the start of a step."""
+def layers(circuit: Circuit, graph: Graph, stride: int) -> list[Row]:
+    """Inside a loop, layers count from the start of a step. Of `stride` layers, a write runs in the last."""
     printer = Printer(graph)
 
     def rows(items: tuple[Item, ...], prefix: str) -> Iterator[Row]:
         for item in sorted(items, key=lambda item: item.time):
-            start = item.time // 2
+            start = item.time // 2 * stride
             if isinstance(item, Write):
                 at = f"{item.source.file}:{item.source.line}" if item.source else ""
-                yield Row(f"{prefix}{start}", "heads" if item.piece.attends else "MLP", item.label, at)
+                yield Row(f"{prefix}{start + stride - 1}", "heads" if item.piece.attends else "MLP", item.label, at)
                 continue
             source = graph.sources.get(item.loop)
             for part in item.rounds:
-                what = (
-                    f"{printer.name(item.loop)}: {part.count:,} steps of {part.layers} layer{'s' * (part.layers > 1)}"
-                )
+                each = part.layers * stride
+                what = f"{printer.name(item.loop)}: {part.count:,} steps of {each} layer{'s' * (each > 1)}"
                 at = f"{source.file}:{source.line}" if source else ""
-                yield Row(prefix + span(start, part.count * part.layers), "loop", what, at)
+                yield Row(prefix + span(start, part.count * each), "loop", what, at)
                 yield from rows(part.body, f"  {prefix.rstrip('+')}+")
-                start += part.count * part.layers
+                start += part.count * each
 
     return list(rows(circuit.body, ""))

@@ -55,6 +55,12 @@ def curve_text(curve: Curve) -> str:
     return " + ".join([str(curve.smooth)] * (curve.smooth != 0) + [_sum(ramps)] * bool(ramps))
 
 
+def rows_text(rows: g.Rows, n: int) -> str:
+    if rows.count == n:
+        return "the context"
+    return "rows " + ", ".join(f"{a}:{b}" + f":{step}" * (step > 1) for a, b, step in rows.ranges)
+
+
 class Printer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -83,9 +89,7 @@ class Printer:
         return f"({text})" if bracket and len(form.terms) > 1 else text
 
     def rows(self, rows: g.Rows) -> str:
-        if rows.count == self.graph.n:
-            return "the context"
-        return "rows " + ", ".join(f"{a}:{b}" + f":{step}" * (step > 1) for a, b, step in rows.ranges)
+        return rows_text(rows, self.graph.n)
 
     @singledispatchmethod
     def definition(self, node: g.Node) -> str:

@@ -15,8 +15,13 @@ from tfcompile.ir.storage import load_circuit, load_graph
 from tfcompile.kernel.arithmetic import precise
 from tfcompile.kernel.evidence import evidence
 from tfcompile.kernel.execution import Analysis, analyse
+from tfcompile.kernel.relu_heads import ReluWiring
 from tfcompile.kernel.setting import Setting
+from tfcompile.kernel.softmax_heads import SoftmaxWiring
 from tfcompile.kernel.tensors import check_magnitudes, check_tensors
+from tfcompile.kernel.wiring import Wiring
+
+WIRINGS: dict[str, type[Wiring]] = {"relu": ReluWiring, "softmax": SoftmaxWiring}
 
 
 def certify(checkpoint: Checkpoint) -> Evidence:
@@ -32,14 +37,15 @@ def check(checkpoint: Checkpoint) -> tuple[Circuit, Analysis]:
     graph = load_graph(metadata.graph)
     circuit = load_circuit(metadata.circuit, graph)
     _same_interface(graph, metadata.assumptions, metadata.outputs)
-    analysis = analyse(Setting(graph, metadata.assumptions, weights.embed.dtype.name), circuit)
+    dtype = weights.embed.dtype.name
+    analysis = analyse(Setting(graph, metadata.assumptions, dtype, attention=metadata.attention), circuit)
     for needed in analysis.setting.derivation.requirements:
         if not needed.met:
             raise CheckError(
                 f"cannot show that {needed.about}: that needs a {needed.kind} of {float(needed.small):.6g}, "
                 f"and the plan has {float(needed.large):.6g}"
             )
-    check_tensors(weights, circuit, graph.d + graph.k, graph.n)
+    check_tensors(weights, WIRINGS[metadata.attention](circuit, graph.n, dtype), graph.d + graph.k)
     check_magnitudes(weights, analysis.findings.largest)
     return circuit, analysis
 

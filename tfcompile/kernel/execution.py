@@ -23,6 +23,7 @@ from tfcompile.kernel.machine import Cell, Machine, Spread, Tables, measured, te
 from tfcompile.kernel.pieces import effect
 from tfcompile.kernel.ranges import Ranges
 from tfcompile.kernel.setting import Setting
+from tfcompile.kernel.softmax import in_softmax
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ def _write(machine: Machine, target: Register, writes: list[Write]) -> Cell:
             continue
         try:
             found = effect(write.piece, machine, target.per_row)
+            if write.piece.attends and machine.setting.attention == "softmax":
+                found = in_softmax(write.piece, machine, target.per_row, found)
             branches.add(branch_of(machine, write))
         except CertificationError as error:
             error.source = error.source or write.source

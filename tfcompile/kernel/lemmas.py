@@ -119,6 +119,31 @@ MASK = Lemma(
     given=(s <= A, Abs(p - (s - r)) <= gamma * (A + r) + u**2, p > 0),
     shows=r < BOUND,
 )
+# For a score s and t = θ·s, p and q are exp(t) and exp(−t) by Taylor's theorem, with remainders of at most 2.
+_t, _r1, _r2 = sympy.symbols("theta_s r_1 r_2", real=True)
+_EXPONENTIALS = (
+    *(Eq(value, 1 + t + t**2 / 2 + t**3 / 6 + rest * t**4 / 24) for value, t, rest in ((p, _t, _r1), (q, -_t, _r2))),
+    *(relation for rest in (_r1, _r2) for relation in (rest >= 0, rest <= 2)),
+    _t**2 <= h,
+)
+SINH = Lemma(
+    "softmax pair",
+    "Two softmax heads with the scores ±θ·s, where (θ·s)² ≤ h, give s up to a share h/5 of its terms.",
+    (h, A),
+    h * A / 5,
+    requires=(4 * h <= 1,),
+    given=(*_EXPONENTIALS, Eq(2 * _t * r, (p - q) * s), _t**2 > 0, Abs(s) <= A),  # r is sinh(θ·s)/θ
+    shows=Abs(r - s) <= BOUND,
+)
+COSH = Lemma(
+    "terms of a softmax pair",
+    "The two heads' terms, each A/2 times an exponential, add up to at most (1 + h)·A.",
+    (h, A),
+    (1 + h) * A,
+    requires=(4 * h <= 1,),
+    given=_EXPONENTIALS,
+    shows=(p + q) * A / 2 <= BOUND,
+)
 _BENT = (alpha <= s, s <= beta, least * s <= q, q <= most * s)  # s is mean ⟨z, v⟩², and q weighs it by slopes
 LEAST_CURVATURE = Lemma(
     "least curvature",

@@ -16,8 +16,9 @@ from sympy import Expr
 from tfcompile.errors import CheckError
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Branch
-from tfcompile.ir.circuit import Plan, Read, Register
+from tfcompile.ir.circuit import Read, Register
 from tfcompile.ir.linear import row_length, zero
+from tfcompile.ir.plan import Plan
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.arithmetic import above, rational
 from tfcompile.kernel.derivation import Bound

@@ -7,8 +7,9 @@ from tfcompile.errors import CertificationError, CheckError
 from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Branch
-from tfcompile.ir.circuit import Clear, Invariant, Item, Repeat, Round, Write, descend
+from tfcompile.ir.circuit import Clear, Item, Repeat, Round, Write, descend
 from tfcompile.ir.linear import single
+from tfcompile.ir.plan import Invariant
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.derivation import Bound, Derivation
 from tfcompile.kernel.machine import Cell, Machine, Spread

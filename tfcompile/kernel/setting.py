@@ -36,7 +36,9 @@ class Setting:
         dtype: str,
         sample: Mapping[Expr, Expr] | None = None,
         counts: Mapping[str, Expr] | None = None,
+        attention: str = "relu",
     ) -> None:
+        self.dtype, self.attention = dtype, attention
         self.graph, self.printer, self.counts = graph, Printer(graph), dict(counts or {})
         self.derivation, self.symbolic = Derivation(sample), sample is not None
         define = self.derivation.define

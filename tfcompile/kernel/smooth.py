@@ -14,8 +14,8 @@ from flint import arb
 from sympy import Expr
 
 from tfcompile.errors import CertificationError
-from tfcompile.ir.circuit import Table
 from tfcompile.ir.curve import T
+from tfcompile.ir.plan import Table
 from tfcompile.kernel import lemmas
 from tfcompile.kernel.arithmetic import above, below, evaluate
 from tfcompile.kernel.intervals import Interval, Unbounded, extension, hull

@@ -14,16 +14,14 @@ import numpy as np
 
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.format.weights import Array, Weights
-from tfcompile.ir.circuit import Circuit, Write
 from tfcompile.kernel.setting import ROUNDOFF
-from tfcompile.kernel.timeline import timeline
-from tfcompile.kernel.wiring import Stored, Wiring
+from tfcompile.kernel.vectors import Head, Stored
+from tfcompile.kernel.wiring import Wiring
 
 
-def check_tensors(weights: Weights, circuit: Circuit, inputs: int, n: int) -> None:
-    if weights.width != circuit.width:
-        raise CheckError(f"embed has {weights.width} channels, and the circuit {circuit.width}")
-    wiring = Wiring(circuit, n, weights.embed.dtype.name)
+def check_tensors(weights: Weights, wiring: Wiring, inputs: int) -> None:
+    if weights.width != wiring.width:
+        raise CheckError(f"embed has {weights.width} channels, and the circuit {wiring.width}")
     roles, constants = wiring.roles()
     _same_rows("embed", weights.embed.T, [((channel, 1.0),) for channel in range(inputs)])
     if not np.array_equal(weights.roles, roles):
@@ -32,14 +30,13 @@ def check_tensors(weights: Weights, circuit: Circuit, inputs: int, n: int) -> No
         )
     _same_rows("role_embed", weights.role_embed, constants)
     _same_rows("readout", weights.readout, wiring.readout())
-    if len(weights.schedule) != circuit.layers:
-        raise CheckError(f"schedule has {len(weights.schedule):,} layers, and the circuit {circuit.layers:,}")
-    ids, sets = timeline(circuit)
-    for layer in np.sort(np.unique(weights.schedule * len(sets) + ids, return_index=True)[1]).tolist():
-        block = int(weights.schedule[layer])
+    if len(weights.schedule) != len(ids := wiring.schedule()):
+        raise CheckError(f"schedule has {len(weights.schedule):,} layers, and the circuit {len(ids):,}")
+    for layer in np.sort(np.unique(weights.schedule * (ids.max(initial=0) + 1) + ids, return_index=True)[1]).tolist():
+        block, wanted = int(weights.schedule[layer]), wiring.layer(int(ids[layer]))
         place = f"blocks.{block}", f"which the schedule runs as layer {layer}"
-        _same_heads(weights.blocks[block], wiring, sets[ids[layer]], place)
-        _same_neurons(weights.blocks[block], wiring, sets[ids[layer]], place)
+        _same_heads(weights.blocks[block], wanted.heads, place)
+        _same_neurons(weights.blocks[block], wanted.neurons, place)
 
 
 def _first_difference(a: Array, b: Array) -> int:
@@ -85,12 +82,11 @@ def _balanced(pairs: Iterable[tuple[Stored, Stored]]) -> tuple[Any, ...]:
     return tuple(sorted(spelled))
 
 
-def _same_heads(block: Mapping[str, Array], wiring: Wiring, writes: Sequence[Write], place: tuple[str, str]) -> None:
+def _same_heads(block: Mapping[str, Array], heads: Sequence[Head], place: tuple[str, str]) -> None:
     found = []
     for index in range(len(block.get("q", ()))):
         q, k, v, o = (_sparse(block[part][index].T if part == "o" else block[part][index]) for part in "qkvo")
         found.append((_balanced(zip(q, k, strict=True)), _balanced(zip(v, o, strict=True))))
-    heads = wiring.heads(writes)
     wanted = [(_balanced(head.scores), _balanced(head.values)) for head in heads]
     extra, missing = _unmatched(found, wanted)
     if extra is not None:
@@ -102,9 +98,8 @@ def _same_heads(block: Mapping[str, Array], wiring: Wiring, writes: Sequence[Wri
         raise CheckError(f"{place[0]}, {place[1]}: a head for {heads[missing].label} is missing")
 
 
-def _same_neurons(block: Mapping[str, Array], wiring: Wiring, writes: Sequence[Write], place: tuple[str, str]) -> None:
+def _same_neurons(block: Mapping[str, Array], wanted: Sequence[tuple[Stored, Stored]], place: tuple[str, str]) -> None:
     found = list(zip(_sparse(block["w1"]), _sparse(block["w2"].T), strict=True)) if "w1" in block else []
-    wanted = wiring.neurons(writes)
     extra, missing = _unmatched(found, wanted)
     if extra is not None:
         detail = "is no part of the circuit"
@@ -117,9 +112,12 @@ def _same_neurons(block: Mapping[str, Array], wiring: Wiring, writes: Sequence[W
 
 
 def _unmatched(found: Sequence[Any], wanted: Sequence[Any]) -> tuple[int | None, int | None]:
-    """The first stored unit that is not wanted, and the first wanted one not stored. One with an empty half adds 0."""
+    """The first stored unit that is not wanted, and the first wanted one not stored.
+
+    One that writes nothing adds 0. One that reads nothing need not: under softmax, scores of 0 give a mean.
+    """
     left = Counter(wanted)
-    left.subtract(unit for unit in found if all(unit))
+    left.subtract(unit for unit in found if unit[1])
     return (
         next((index for index, unit in enumerate(found) if left[unit] < 0), None),
         next((index for index, unit in enumerate(wanted) if left[unit] > 0), None),

@@ -59,5 +59,15 @@ class Certificate:
 
         return from_tree(self.stored.formula, {symbol.name: symbol for symbol in self.substitutions})
 
+    def _repr_html_(self) -> str:
+        from tfcompile.model.display import certificate_html
+
+        return certificate_html(self)
+
+    def _repr_latex_(self) -> str:
+        from tfcompile.ir.typeset import latex
+
+        return rf"$\displaystyle {latex(self.formula)} = \text{{{self.value:.4g}}}$"
+
     def __repr__(self) -> str:
         return f"<Certificate: {self.statement}>"

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tfcompile.errors import InputError
 from tfcompile.format import checkpoint as files
-from tfcompile.format import limits
 from tfcompile.format.assumptions import Assumptions
-from tfcompile.format.weights import DTYPES, Weights, from_named
-from tfcompile.model import dense
+from tfcompile.format.weights import Weights
+from tfcompile.model import edits, state_dicts
+from tfcompile.model.block import Block, is_hooked
 from tfcompile.model.certificate import Certificate
+from tfcompile.model.dense import DenseEngine
 from tfcompile.model.fast.engine import Engine
 from tfcompile.model.inputs import Batch, prepare
 from tfcompile.model.precision import full_precision
+from tfcompile.model.snapshot import Snapshot, plain_tensors
 
 if TYPE_CHECKING:
     from tfcompile.model.check import Check
+    from tfcompile.model.probes import Activations
+    from tfcompile.model.values import Values
 
 
 class Transformer(nn.Module):
@@ -43,10 +46,9 @@ class Transformer(nn.Module):
         self.embed, self.role_embed, self.readout = map(frozen, (weights.embed, weights.role_embed, weights.readout))
         self.register_buffer("roles", torch.tensor(weights.roles))
         self.register_buffer("schedule", torch.tensor(weights.schedule))
-        self.blocks = nn.ModuleList(
-            nn.ParameterDict({part: frozen(block[part]) for part in block}) for block in weights.blocks
-        )
-        self._snapshot: _Snapshot | None = None
+        softmax = self.metadata.attention == "softmax"
+        self.blocks = nn.ModuleList(Block(block, softmax, self.metadata.layer_norm) for block in weights.blocks)
+        self._snapshot: Snapshot | None = None
 
     @property
     def assumptions(self) -> Assumptions:
@@ -90,27 +92,13 @@ class Transformer(nn.Module):
         return self.run(X, y, X_query, engine)[self.metadata.outputs[0].name]
 
     def run(self, X: Any, y: Any, X_query: Any, engine: str = "auto") -> dict[str, Tensor]:
-        """Every named output. `engine` is "fast" or "dense";
-
-        "auto" is fast unless the weights are being trained, or were."""
-        if engine not in ("auto", "fast", "dense"):
-            raise InputError(f"engine must be 'auto', 'fast' or 'dense', not {engine!r}")
-        batch = self._batch(X, y, X_query, self.embed.device)
-        inputs = [part.to(self.embed.dtype) for part in (batch.x, batch.y, batch.queries)]
-        training = torch.is_grad_enabled() and any(weight.requires_grad for weight in self.parameters())
-        if engine == "fast" and self.metadata.layer_norm:
-            raise InputError("the fast engine does not run LayerNorm")
-        unstructured = training or self.metadata.training is not None or self.metadata.circuit is None
+        """Every named output."""
+        batch, chosen = self.batch(X, y, X_query), self.engine(engine)
         with full_precision(self.embed.device):
             if batch.queries.numel() == 0:
                 values = self.embed.new_zeros(*batch.queries.shape[:2], len(self.readout))
-            elif engine == "dense" or (engine == "auto" and unstructured):
-                blocks: Any = self.blocks
-                values = dense.forward(
-                    self.state_dict(keep_vars=True), blocks, *inputs, layer_norm=self.metadata.layer_norm
-                )
             else:
-                values = self.fast_engine()(*inputs)
+                values = chosen(*(part.to(self.embed.dtype) for part in (batch.x, batch.y, batch.queries)))
         values = values.reshape(*batch.shape, *values.shape[1:]) + 0.0  # no -0
         parts = zip(
             self.metadata.outputs, values.split([out.width for out in self.metadata.outputs], dim=-1), strict=True
@@ -121,15 +109,30 @@ class Transformer(nn.Module):
         """Which assumptions hold, for each query; true when all do."""
         from tfcompile.model.check import check
 
-        return check(self.metadata, self._batch(X, y, X_query, None), lambda: self.run(X, y, X_query))
+        return check(self.metadata, self.batch(X, y, X_query), lambda: self.run(X, y, X_query))
 
     def weights(self) -> Weights:
         """The tensors as they are now, in NumPy."""
         return self._current().weights
 
-    def fast_engine(self) -> Engine:
-        """Planned for the tensors as they are now."""
-        return self._current().engine()
+    def engine(self, kind: str = "auto") -> Engine | DenseEngine:
+        """For the tensors as they are now. "auto" is "fast" where that applies, and else "dense"."""
+        if kind not in ("auto", "fast", "dense"):
+            raise InputError(f"engine must be 'auto', 'fast' or 'dense', not {kind!r}")
+        if kind == "dense":
+            return self.dense_engine()
+        metadata = self.metadata
+        unsupported = "LayerNorm" * metadata.layer_norm or "softmax" * (metadata.attention == "softmax")
+        if unsupported := unsupported or "hooks" * is_hooked(self.blocks):
+            if kind == "fast":
+                raise InputError(f"the fast engine does not run {unsupported}")
+            return self.dense_engine()
+        training = torch.is_grad_enabled() and any(weight.requires_grad for weight in self.parameters())
+        unstructured = training or metadata.training is not None or metadata.circuit is None
+        return self.dense_engine() if kind == "auto" and unstructured else self._current().engine()
+
+    def dense_engine(self) -> DenseEngine:
+        return DenseEngine(self.embed, self.role_embed[self.roles], self.blocks, self.schedule.tolist(), self.readout)
 
     def checkpoint(self) -> files.Checkpoint:
         return files.Checkpoint(
@@ -138,22 +141,46 @@ class Transformer(nn.Module):
 
     def untie(self) -> Transformer:
         """A copy in which each layer has weights of its own. It keeps its certificate."""
-        checkpoint, order = self.checkpoint(), self.schedule.tolist()
-        weights, metadata = checkpoint.weights, checkpoint.metadata
-        if sum(tensor.size for index in order for tensor in weights.blocks[index].values()) > limits.WEIGHTS:
-            raise InputError(
-                f"its {len(order):,} layers would have more than {limits.WEIGHTS:,} weights, which is the limit"
-            )
-        places: dict[tuple[int, int], int] = {}  # empty layers still share a block, which has no tensors to name it
-        schedule = [
-            places.setdefault((i, layer * bool(weights.blocks[i])), len(places)) for layer, i in enumerate(order)
-        ]
-        weights = replace(
-            weights, blocks=tuple(weights.blocks[i] for i, _ in places), schedule=np.array(schedule, np.int64)
-        )
-        heads = tuple(metadata.heads[i] for i, _ in places) if metadata.heads else ()
-        metadata = replace(metadata, heads=heads, fingerprint=weights.fingerprint())
-        return Transformer(files.Checkpoint(weights, metadata)).to(self.embed.device)
+        return Transformer(edits.untied(self.checkpoint())).to(self.embed.device)
+
+    @property
+    def channels(self) -> dict[str, list[int]]:
+        """The channels of each value that the model stores, by name."""
+        return {name: self._values.channels(name) for name in self._values.views}
+
+    @property
+    def head_groups(self) -> dict[str, list[tuple[int, int]]]:
+        """The (layer, head) pairs that write each value."""
+        return self._values.head_groups(self.weights())
+
+    def steps(self, name: str) -> list[range]:
+        """The layers of each step of the loop that carries this value."""
+        return self._values.steps(name)
+
+    def activations(
+        self,
+        X: Any,
+        y: Any,
+        X_query: Any,
+        names: str | Iterable[str] | None = None,
+        layers: float | Iterable[float] | None = None,
+    ) -> Activations:
+        """Values by name and layer, with gradients. `names` and `layers` limit what is kept."""
+        from tfcompile.model.probes import activations
+
+        return activations(self.dense_engine(), self._values, self.batch(X, y, X_query), names, layers)
+
+    def patterns(self, X: Any, y: Any, X_query: Any, layer: int) -> Tensor:
+        """The attention weights of one layer, (..., m, heads, attending token, attended token)."""
+        from tfcompile.model.probes import patterns
+
+        return patterns(self.dense_engine(), self.batch(X, y, X_query), layer)
+
+    def ablate(self, name: str, layers: int | Iterable[int] | None = None, part: str = "both") -> Transformer:
+        """An uncertified copy in which these layers, or all, do not write this value: by "heads", "mlp" or "both"."""
+        writing = self._values.writing(name, layers, part)
+        edited = edits.silenced(self.checkpoint(), self._values.channels(name), writing, name)
+        return Transformer(edited).to(self.embed.device)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         files.write(self.checkpoint(), path)
@@ -162,55 +189,36 @@ class Transformer(nn.Module):
         return f"{self.metadata.program}: {self.layers} layers of width {self.width}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_snapshot": None}
+        return {key: value for key, value in self.__dict__.items() if key != "_values"} | {"_snapshot": None}
 
-    def _batch(self, X: Any, y: Any, X_query: Any, device: torch.device | None) -> Batch:
+    def _repr_html_(self) -> str:
+        from tfcompile.model.display import model_html
+
+        return model_html(self)
+
+    def batch(self, X: Any, y: Any, X_query: Any) -> Batch:
+        """The inputs, checked, standardized if the model asks for it, and on its device."""
         if X_query is None:
             raise InputError("X_query must have the shape (..., m, d), not be None")
-        return prepare(X, y, X_query, self.assumptions, self.metadata.standardize, device)
+        return prepare(X, y, X_query, self.assumptions, self.metadata.standardize, self.embed.device)
 
-    def _current(self) -> _Snapshot:
-        with _plain_tensors():
-            tensors = self.state_dict()
+    @cached_property
+    def _values(self) -> Values:
+        from tfcompile.model.values import Values
+
+        return Values(self.metadata, self.layers)
+
+    def _current(self) -> Snapshot:
+        with plain_tensors():
+            named = [(name, getattr(self, name)) for name in ("embed", "role_embed", "readout", "roles", "schedule")]
+            for index, block in enumerate(self.blocks):  # quicker than the state dict, which visits every hook point
+                named += [(f"blocks.{index}.{part}", weight) for part, weight in block.named_parameters(recurse=False)]
+            tensors = {name: tensor.detach() for name, tensor in named}
         if self._snapshot is None or not self._snapshot.matches(tensors):
-            self._snapshot = _Snapshot(tensors)
+            self._snapshot = Snapshot(tensors)
         return self._snapshot
 
 
-class _Snapshot:
-    """What was derived from the weights. It compares contents: an edit through `.data` leaves no other trace."""
-
-    def __init__(self, tensors: dict[str, Tensor]) -> None:
-        if (dtype := str(tensors["embed"].dtype).removeprefix("torch.")) not in DTYPES:
-            raise InputError(
-                f"the weights are {dtype}; only engine='dense' runs other types than {' and '.join(DTYPES)}"
-            )
-        with _plain_tensors():
-            self.tensors = {name: tensor.clone() for name, tensor in tensors.items()}
-            self.weights = from_named({name: tensor.cpu().numpy() for name, tensor in self.tensors.items()})
-        self.fingerprint = self.weights.fingerprint()
-        self._engine: Engine | None = None
-
-    def matches(self, tensors: dict[str, Tensor]) -> bool:
-        return self.tensors.keys() == tensors.keys() and all(
-            (old.dtype, old.device) == (new.dtype, new.device) and torch.equal(old, new)
-            for old, new in zip(self.tensors.values(), tensors.values(), strict=True)
-        )
-
-    def engine(self) -> Engine:
-        if self._engine is None:
-            with _plain_tensors():
-                self._engine = Engine(self.weights, self.tensors["embed"].device)
-        return self._engine
-
-
-@contextlib.contextmanager
-def _plain_tensors() -> Iterator[None]:
-    """What is kept between calls must not belong to the caller's inference mode or torch.func transform."""
-    with torch.inference_mode(False), torch._C._DisableFuncTorch():
-        yield
-
-
 def load(path: str | os.PathLike[str]) -> Transformer:
-    """Opens a checkpoint, and believes its certificate as long as the tensors are unedited. `audit` verifies it."""
-    return Transformer(files.read(path))
+    """Opens a checkpoint or a `torch` export. It believes the certificate while the tensors are unedited."""
+    return Transformer(state_dicts.read(path) if files.is_archive(path) else files.read(path))

@@ -28,6 +28,7 @@ TRUSTED = (
     "That the model runs in IEEE arithmetic of its own precision: TF32 and autocast void the bound.",
     "That your data meets the assumptions; model.check and tfcompile run test them in floating point.",
 )
+SOFTMAX = "That softmax is computed by its definition, with an exp that is within 4 units in the last place."
 
 
 def claim_formula(claim: Claim) -> Expr:
@@ -144,6 +145,7 @@ def content(audit: Audit) -> dict[str, Any]:
         "graph": setting.printer.listing(),
         "source": metadata.source,
         "dtype": audit.checkpoint.weights.embed.dtype.name,
+        "attention": metadata.attention,
         "sizes": comparison(audit),
         "channels": [list(row) for row in outline.channels(audit.circuit)],
         "symbols": list(map(asdict, evidence.symbols)),
@@ -159,5 +161,5 @@ def content(audit: Audit) -> dict[str, Any]:
         ],
         "lemmas": list(map(_lemma, used)),
         "cited": list(map(asdict, cited)),
-        "trusted": list(TRUSTED),
+        "trusted": [*TRUSTED, *[SOFTMAX] * (metadata.attention == "softmax")],
     }

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from tfcompile.audit.progress import Progress
 from tfcompile.audit.verification import Audit
+from tfcompile.format.attention import STRIDES
 from tfcompile.format.weights import Array
 from tfcompile.ir.circuit import Average
 from tfcompile.kernel.timeline import timeline
@@ -78,5 +79,8 @@ def stream_map(audit: Audit) -> dict[str, Any]:
             read = register in masks or any(register in write.touches for write in writes)
             row.append("both" if len(halves) > 1 else "heads" if True in halves else "MLP" if halves else "read" * read)
         cells.append(row)
-    columns = [{"first": int(layer), "count": int(count)} for layer, count in zip(first, counts, strict=True)]
+    stride = STRIDES[audit.checkpoint.metadata.attention]
+    columns = [
+        {"first": (int(at) + 1) * stride - 1, "count": int(count)} for at, count in zip(first, counts, strict=True)
+    ]
     return {"columns": columns[:_LAYERS], "hidden": max(len(columns) - _LAYERS, 0), "cells": cells}

@@ -8,13 +8,13 @@ from typing import Any
 import jinja2
 import sympy
 from markupsafe import Markup
-from sympy import Expr
 
 from tfcompile.audit.report import escaping
 from tfcompile.audit.report.content import claim_formula, content, step_formula
 from tfcompile.audit.verification import Audit
 from tfcompile.errors import InputError
 from tfcompile.format.files import write_whole
+from tfcompile.ir.typeset import latex, mathml
 from tfcompile.kernel import lemmas
 
 FORMATS = ("txt", "json", "md", "tex", "html")
@@ -28,32 +28,6 @@ def format_of(path: str | os.PathLike[str]) -> str:
 
 def write_report(audit: Audit, path: str | os.PathLike[str]) -> None:
     write_whole(path, render(audit, format_of(path)).encode(errors="replace"))
-
-
-def _lettered(formula: Expr) -> Expr:
-    """Our ASCII names for Greek letters, as the letters; and words, set upright as one symbol."""
-    names = {"eps": "varepsilon", "lam": "lambda"}
-    renamed = {s: s.name.partition("_") for s in formula.free_symbols}
-    return formula.xreplace(
-        {s: sympy.Symbol(names.get(head, head) + bar + tail) for s, (head, bar, tail) in renamed.items()}
-    )
-
-
-def latex(formula: Expr) -> str:
-    formula = _lettered(formula)
-    words = {s: s.name.partition("_") for s in formula.free_symbols if s.name.partition("_")[0] in _WORDS}
-    names = {s: rf"\mathrm{{{head}}}" + f"_{{{tail}}}" * bool(tail) for s, (head, _, tail) in words.items()}
-    return str(sympy.latex(formula, symbol_names=names))
-
-
-_WORDS = ("rounding", "part", "drift", "mask", "width", "start", "low", "high", "least", "most", "before")
-
-
-def _mathml(formula: Expr) -> Markup:
-    """The symbols are the checker's own, never a user's."""
-    formula = _lettered(formula)
-    formula = formula.xreplace({s: sympy.Symbol(s.name.replace("varepsilon", "epsilon")) for s in formula.free_symbols})
-    return Markup(f'<math displaystyle="true">{sympy.mathml(formula, printer="presentation")}</math>')
 
 
 def render(audit: Audit, ending: str) -> str:
@@ -72,7 +46,7 @@ def render(audit: Audit, ending: str) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {
-        "math": _mathml if ending == "html" else lambda formula: Markup(latex(formula)),
+        "math": lambda formula: Markup((mathml if ending == "html" else latex)(formula)),
         "symbol": sympy.Symbol,
         "number": lambda value: f"{value:.6g}",
         "tex_line": lambda line: Markup(escaping.tex_line(line)),

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tfcompile.format.weights import Array, Weights
-from tfcompile.model.dense import ROOM
+from tfcompile.model.block import ROOM
 from tfcompile.model.fast.layout import Add, Layout, Memo, Read, State, scores
 from tfcompile.model.fast.masks import Watch
 from tfcompile.model.fast.ramps import Ramps

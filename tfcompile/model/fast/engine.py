@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from tfcompile.format.weights import Array, Weights
-from tfcompile.model.dense import ROOM, sequences, tokens
+from tfcompile.model.block import ROOM
+from tfcompile.model.dense import sequences, tokens
 from tfcompile.model.fast import replay
 from tfcompile.model.fast.attention import families
 from tfcompile.model.fast.layout import Layout, Matrix, Read, State
@@ -49,6 +50,9 @@ class Engine:
             for group in layout.groups
         ]
         self.readout = Read(layout, weights.readout)
+
+    def tensor(self, array: Array) -> Tensor:
+        return self.layout.tensor(array)
 
     def stopped(self, layers: int, readout: Array) -> Self:
         """The same plan for the first layers only, with another readout."""

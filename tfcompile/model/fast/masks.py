@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tfcompile.model.dense import ROOM
+from tfcompile.model.block import ROOM
 from tfcompile.model.fast.layout import scores
 
 _MANY = 64  # readers and keys, beyond which not every pair is scored

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from tfcompile.format.weights import Array
-from tfcompile.model.dense import ROOM
+from tfcompile.model.block import ROOM
 from tfcompile.model.fast.layout import Add, Layout, Memo, Read, State, cleared_channels
 from tfcompile.model.fast.ramps import MANY, Ramps
 

@@ -1,0 +1,32 @@
+"""The options that decide how a graph is built, as opposed to what it means."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tfcompile.errors import InputError
+from tfcompile.format.attention import STRIDES
+from tfcompile.format.weights import DTYPES
+
+
+@dataclass(frozen=True)
+class Style:
+    """`functions` puts sums of ReLUs in the "mlp" or in "heads". Without `reuse`, no two values share a channel."""
+
+    dtype: str = "float64"
+    attention: str = "relu"
+    functions: str = "mlp"
+    reuse: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", str(getattr(self.dtype, "__name__", self.dtype)).removeprefix("torch."))
+        one_of("dtype", self.dtype, DTYPES)
+        one_of("attention", self.attention, tuple(STRIDES))
+        one_of("functions", self.functions, ("mlp", "heads"))
+        one_of("reuse", self.reuse, (False, True))
+        if (self.attention, self.functions) == ("softmax", "heads"):
+            raise InputError("softmax heads cannot hold sums of ReLUs", "leave functions at 'mlp'")
+
+
+def one_of(option: str, value: Any, known: tuple[Any, ...]) -> None:
+    if not isinstance(value, str | int) or value not in known:
+        raise InputError(f"{option} must be {' or '.join(map(repr, known))}, not {value!r}")

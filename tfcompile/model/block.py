@@ -1,0 +1,68 @@
+"""One layer by its definition, as a torch module whose parts take ordinary hooks."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from tfcompile.format.weights import Array
+
+ROOM = 2**24  # entries in one intermediate tensor
+
+
+class Block(nn.Module):
+    """Its input and output are the residual stream, (sequences, tokens, width). `block["q"]` is a weight.
+
+    `pattern` (sequences, heads, tokens, tokens), `attention` (what the heads add), `middle` (the stream after that),
+    `neurons` and `mlp` (what they add) pass their input on, for hooks to read or replace. `middle` alone runs always.
+    """
+
+    def __init__(self, weights: Mapping[str, Array], softmax: bool, layer_norm: bool) -> None:
+        super().__init__()
+        self.softmax, self.layer_norm = softmax, layer_norm
+        for part, array in weights.items():
+            self.register_parameter(part, nn.Parameter(torch.tensor(array), requires_grad=False))
+        self.pattern, self.attention, self.middle, self.neurons, self.mlp = (nn.Identity() for _ in range(5))
+
+    def __contains__(self, part: str) -> bool:
+        return part in self._parameters
+
+    def __getitem__(self, part: str) -> Tensor:
+        weight: Tensor = getattr(self, part)
+        return weight
+
+    def forward(self, h: Tensor) -> Tensor:
+        h = self.middle(self._normed(h + self.attention(self._attend(h))) if "q" in self else h)
+        return self._normed(h + self.mlp(self._mlp(h))) if "w1" in self else h
+
+    def _normed(self, h: Tensor) -> Tensor:
+        return nn.functional.layer_norm(h, h.shape[-1:]) if self.layer_norm else h
+
+    def _attend(self, h: Tensor) -> Tensor:
+        (count, length), (heads, rank), readers = h.shape[:2], self["q"].shape[:2], h.shape[1]
+        if not (whole := is_hooked(self.pattern)):
+            readers = max(1, min(length, ROOM // (count * length)))
+            heads = max(1, ROOM // (count * length * max(readers, rank, self["v"].shape[1])))
+        total = torch.zeros_like(h)
+        for q, k, v, o in zip(*(self[part].split(heads) for part in "qkvo"), strict=True):
+            queries, keys, values = (torch.einsum("btd,hrd->bhtr", h, matrix) for matrix in (q, k, v))
+            mixed = [self._mixed(part @ keys.mT, values, whole) for part in queries.split(readers, dim=2)]
+            total = total + torch.einsum("bhts,hds->btd", torch.cat(mixed, dim=2), o)
+        return total
+
+    def _mixed(self, scores: Tensor, values: Tensor, shown: bool) -> Tensor:
+        if not (self.softmax or shown):  # dividing last is cheaper
+            return scores.relu() @ values / scores.shape[-1]
+        pattern: Tensor = self.pattern(scores.softmax(dim=-1) if self.softmax else scores.relu() / scores.shape[-1])
+        return pattern @ values
+
+    def _mlp(self, h: Tensor) -> Tensor:
+        w1, w2 = self["w1"], self["w2"]
+        rows = [h] if is_hooked(self.neurons) else h.flatten(0, 1).split(max(1, ROOM // len(w1)))
+        return torch.cat([self.neurons(torch.relu(part @ w1.T)) @ w2.T for part in rows]).view(h.shape)
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """On the module itself, or on a part of it."""
+    own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return bool(own) or any(part is not None and is_hooked(part) for part in module._modules.values())

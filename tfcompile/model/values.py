@@ -1,0 +1,103 @@
+"""Where and when a model holds each named value. Times count the half-layers that have run."""
+
+import difflib
+import numbers
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tfcompile.errors import InputError
+from tfcompile.format.attention import STRIDES, model_time
+from tfcompile.format.checkpoint import Metadata
+from tfcompile.format.weights import Array, Weights
+from tfcompile.ir.circuit import Repeat, View
+from tfcompile.ir.linear import entries
+from tfcompile.ir.storage import load_circuit, load_graph
+
+_PARTS = {"heads": ("o",), "mlp": ("w2",), "both": ("o", "w2")}
+
+
+class Values:
+    def __init__(self, metadata: Metadata, layers: int) -> None:
+        self.attention, self.width, self.layers = metadata.attention, len(metadata.channels), layers
+        graph = load_graph(metadata.graph)
+        self.circuit = None if metadata.circuit is None else load_circuit(metadata.circuit, graph)
+        self.named = {name for name, _ in graph.names}
+        self.views: dict[str, list[View]] = {}
+        for view in self.circuit.views if self.circuit else ():
+            self.views.setdefault(view.name, []).append(view)
+
+    def of(self, name: str) -> list[View]:
+        if name in self.views:
+            return self.views[name]
+        if name in self.named:
+            raise InputError(f"{name} is computed on the way, and no channel holds it", "compile with reuse=False")
+        near = difflib.get_close_matches(str(name), self.views, 3) or list(self.views)[:12]
+        raise InputError(f"the model stores no value {name!r}", f"try {', '.join(near)}" * bool(near))
+
+    def times(self, view: View) -> range:
+        return range(model_time(view.start, self.attention), model_time(view.stop, self.attention) + 1)
+
+    def matrix(self, view: View) -> Array:
+        """(the value's width, the model's)."""
+        assert self.circuit is not None  # it has views
+        matrix = np.zeros((view.read.width, self.width))
+        for register, coefficient in view.read:
+            for i, j, weight in entries(coefficient, register.width):
+                matrix[i, self.circuit.offsets[register] + j] = float(weight)
+        return matrix
+
+    def channels(self, name: str) -> list[int]:
+        """Those of all its terms but a constant."""
+        views, circuit = self.of(name), self.circuit
+        assert circuit is not None
+        registers = dict.fromkeys(register for view in views for register in view.read.atoms)
+        varying = [register for register in registers if register is not circuit.registers[2]] or list(registers)
+        return [circuit.offsets[register] + i for register in varying for i in range(register.width)]
+
+    def writing(self, name: str, layers: Any = None, part: str = "both") -> dict[int, list[str]]:
+        """For each of the layers, which of o and w2 run while the value's channels are its own."""
+        if not isinstance(part, str) or part not in _PARTS:
+            raise InputError(f"part must be 'heads', 'mlp' or 'both', not {part!r}")
+        chosen = None if layers is None else set(whole_layers(layers, self.layers))
+        found: dict[int, list[str]] = defaultdict(list)
+        for layer, half in (divmod(time, 2) for view in self.of(name) for time in self.times(view)[:-1]):
+            if (chosen is None or layer in chosen) and (tensor := ("o", "w2")[half]) in _PARTS[part]:
+                found[layer].append(tensor)
+        return found
+
+    def head_groups(self, weights: Weights) -> dict[str, list[tuple[int, int]]]:
+        writes: list[Any] = [
+            block["o"].any(axis=2) if "o" in block else np.zeros((0, self.width)) for block in weights.blocks
+        ]
+        groups, order = {}, weights.schedule.tolist()
+        for name in self.views:
+            channels = self.channels(name)
+            heads = [np.flatnonzero(written[:, channels].any(axis=1)).tolist() for written in writes]
+            layers = sorted(self.writing(name, part="heads")) if any(heads) else []
+            groups[name] = [(layer, head) for layer in layers for head in heads[order[layer]]]
+        return {name: group for name, group in groups.items() if group}
+
+    def steps(self, name: str) -> list[range]:
+        views, stride = self.of(name), STRIDES[self.attention]
+        loops = [
+            item
+            for item in (self.circuit.body if self.circuit else ())
+            if isinstance(item, Repeat)
+            and any(item.writes & set(v.read.atoms) and v.start < item.end and item.time < v.stop for v in views)
+        ]
+        if len(loops) != 1:
+            raise InputError(f"{name} is written by {len(loops) or 'no'} loops, and steps need one")
+        lengths = [part.layers * stride for part in loops[0].rounds for _ in range(part.count)]
+        ends = (loops[0].time // 2 * stride + np.cumsum(lengths)).tolist()
+        return [range(end - length, end) for end, length in zip(ends, lengths, strict=True)]
+
+
+def whole_layers(layers: Any, count: int) -> list[int]:
+    listed = list(layers) if isinstance(layers, Iterable) else [layers]
+    for layer in listed:
+        if isinstance(layer, bool) or not isinstance(layer, numbers.Integral) or not -count <= int(layer) < count:
+            raise InputError(f"there is no layer {layer!r}; the model's are 0 to {count - 1}")
+    return [int(layer) % count for layer in listed]
