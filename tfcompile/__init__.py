@@ -13,8 +13,18 @@ if TYPE_CHECKING:
     from tfcompile.compiler.analyze import analyze
     from tfcompile.compiler.interpret import interpret
     from tfcompile.compiler.pipeline import compile
-    from tfcompile.errors import CertificationError, CheckError, Error, InputError, ProgramError, ToleranceError
+    from tfcompile.errors import (
+        CertificationError,
+        CheckError,
+        Error,
+        InputError,
+        MissingExtra,
+        ProgramError,
+        ToleranceError,
+    )
     from tfcompile.format.assumptions import Assumptions
+    from tfcompile.interop.exports import export
+    from tfcompile.interop.lens import to_transformer_lens
     from tfcompile.language import losses
     from tfcompile.language.choices import select, when
     from tfcompile.language.criteria import binary_labels, correlation_test, ramp, validate
@@ -36,8 +46,10 @@ _HOMES = {
     "compiler.analyze": "analyze",
     "compiler.interpret": "interpret",
     "compiler.pipeline": "compile",
-    "errors": "CertificationError CheckError Error InputError ProgramError ToleranceError",
+    "errors": "CertificationError CheckError Error InputError MissingExtra ProgramError ToleranceError",
     "format.assumptions": "Assumptions",
+    "interop.exports": "export",
+    "interop.lens": "to_transformer_lens",
     "language.choices": "select when",
     "language.criteria": "binary_labels correlation_test ramp validate",
     "language.data": "Data",
@@ -52,11 +64,12 @@ _HOMES = {
     "model.transformer": "Transformer load",
 }
 __all__ = [
-    "Assumptions", "CertificationError", "CheckError", "Data", "Error", "InputError", "Loss", "Penalty", "ProgramError",
-    "ToleranceError", "Transformer", "Value", "analyze", "apply", "assume", "at_minimum", "binary_labels", "box",
-    "clip", "compare", "compile", "concat", "correlation_test", "falsify", "gd_step", "interpret", "iterate", "l1",
-    "l2", "load", "log_det", "losses", "maximum", "minimum", "name", "nonnegative", "prox", "ramp", "relu", "repeat",
-    "seeded", "select", "stands_for", "validate", "verify", "when", "zeros",
+    "Assumptions", "CertificationError", "CheckError", "Data", "Error", "InputError", "Loss", "MissingExtra", "Penalty",
+    "ProgramError", "ToleranceError", "Transformer", "Value", "analyze", "apply", "assume", "at_minimum",
+    "binary_labels", "box", "clip", "compare", "compile", "concat", "correlation_test", "export", "falsify", "gd_step",
+    "interpret", "iterate", "l1", "l2", "load", "log_det", "losses", "maximum", "minimum", "name", "nonnegative",
+    "prox", "ramp", "relu", "repeat", "seeded", "select", "stands_for", "to_transformer_lens", "validate", "verify",
+    "when", "zeros",
 ]  # fmt: skip
 
 

@@ -49,3 +49,7 @@ class ToleranceError(CertificationError):
 
 class CheckError(Error):
     """A checkpoint does not support its certificate."""
+
+
+class MissingExtra(Error, ImportError):
+    """A feature needs a library that is not installed."""

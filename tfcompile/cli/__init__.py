@@ -6,7 +6,20 @@ import warnings
 
 import typer
 
-from tfcompile.cli import analyze, audit, compile, evaluate, falsify, inspect, list, prove, reproduce, run, train
+from tfcompile.cli import (
+    analyze,
+    audit,
+    compile,
+    evaluate,
+    export,
+    falsify,
+    inspect,
+    list,
+    prove,
+    reproduce,
+    run,
+    train,
+)
 from tfcompile.errors import Error
 
 app = typer.Typer(
@@ -16,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _module in (list, compile, run, inspect, analyze, audit, falsify, prove, evaluate, train, reproduce):
+for _module in (list, compile, run, inspect, analyze, audit, falsify, prove, export, evaluate, train, reproduce):
     app.command(_module.__name__.rpartition(".")[2])(_module.command)
 
 

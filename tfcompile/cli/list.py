@@ -2,12 +2,13 @@ import inspect
 
 from tfcompile.cli import options
 from tfcompile.cli.output import say, say_json
+from tfcompile.language.programs import names
 
 
 def command(json: options.Json = False) -> None:
     """List the shipped programs, with their parameters."""
     programs = []
-    for name in options.shipped():
+    for name in names():
         function = options.program(name)
         defaults = {p.name: p.default for p in inspect.signature(function).parameters.values() if p.name != "data"}
         programs.append((name, (inspect.getdoc(function) or "").partition("\n")[0], defaults))

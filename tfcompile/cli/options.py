@@ -6,7 +6,6 @@ import importlib
 import importlib.util
 import inspect
 import math
-import pkgutil
 import sys
 from collections.abc import Callable
 from fractions import Fraction
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tfcompile.errors import Error, InputError, ProgramError
+from tfcompile.language import programs
 
 if TYPE_CHECKING:
     import torch
@@ -42,20 +42,14 @@ Spectrum = Annotated[
 ]
 
 
-def shipped() -> list[str]:
-    package = importlib.import_module("tfcompile.programs")
-    return sorted(module.name for module in pkgutil.iter_modules(package.__path__))
-
-
 def program(name: str) -> Callable[..., Any]:
     file, _, function = name.rpartition(":")
-    if name in shipped():
-        module, function = importlib.import_module(f"tfcompile.programs.{name}"), name
-    elif file.endswith(".py"):
-        module = _run_file(Path(file))
-    else:
-        raise InputError(f"there is no program {name!r}", f"give file.py:function, or one of {', '.join(shipped())}")
-    found: Callable[..., Any] | None = getattr(module, function, None)
+    if name in programs.names():
+        return programs.shipped(name)
+    if not file.endswith(".py"):
+        known = ", ".join(programs.names())
+        raise InputError(f"there is no program {name!r}", f"give file.py:function, or one of {known}")
+    found: Callable[..., Any] | None = getattr(_run_file(Path(file)), function, None)
     if not callable(found):
         raise InputError(f"{file} defines no function {function!r}")
     return found

@@ -1,0 +1,124 @@
+"""scikit-learn estimators whose `fit` compiles a transformer, and keeps the data as its context."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from tfcompile.compiler.pipeline import compile
+from tfcompile.errors import InputError
+from tfcompile.format.weights import Array
+from tfcompile.interop.extras import require
+from tfcompile.language.programs import shipped
+
+require("sklearn", "tfcompile.estimators")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+
+class OutsideAssumptionsWarning(UserWarning):
+    """Some rows were predicted with no bound."""
+
+
+class _Compiled(BaseEstimator):  # type: ignore[misc]
+    _default: str
+
+    def __init__(
+        self,
+        program: str | Callable[..., Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        *,
+        eps: float | None = 1e-3,
+        standardize: bool = True,
+        headroom: float = 2.0,
+        optimize: bool = True,
+        attention: str = "relu",
+    ) -> None:
+        self.program, self.params, self.eps, self.standardize = program, params, eps, standardize
+        self.headroom, self.optimize, self.attention = headroom, optimize, attention
+
+    def _compile(self, X: Array, labels: Array) -> Self:
+        """`labels` is (problems, n): one model serves all of them."""
+        program = self._default if self.program is None else self.program
+        params = ({"intercept": True} if self.program is None else {}) | dict(self.params or {})
+        self.model_ = compile(
+            shipped(program) if isinstance(program, str) else program,
+            params,
+            like=(X, labels[..., None]),
+            eps=self.eps,
+            headroom=self.headroom,
+            standardize=self.standardize,
+            attention=self.attention,
+            optimize=self.optimize and self.eps is not None,
+        )
+        if not self.model_.metadata.outputs[0].scalar:
+            raise InputError("an estimator needs a program whose prediction is one number")
+        self.X_, self.y_ = X.copy(), labels.copy()
+        return self
+
+    def _inputs(self, X: Any) -> tuple[Array, Array, Array]:
+        check_is_fitted(self)
+        return self.X_, self.y_[..., None], validate_data(self, X, reset=False, dtype=np.float64)
+
+    def _outputs(self, X: Any) -> Array:
+        """(problems, rows)."""
+        inputs = self._inputs(X)
+        if self.model_.certificate is not None and not (found := self.model_.check(*inputs)):
+            count = int((~found.holds.all(axis=0)).sum())
+            message = f"{count} of {len(inputs[2])} rows have no bound; a larger headroom may cover them. {found}"
+            warnings.warn(message, OutsideAssumptionsWarning, stacklevel=3)
+        return np.asarray(self.model_(*inputs).detach().cpu().numpy())
+
+    def error_bound(self, X: Any) -> Array:
+        """For each row, how far the model may be from the program's exact prediction; NaN where nothing says."""
+        inputs, certificate = self._inputs(X), self.model_.certificate
+        bound = np.nan if certificate is None or certificate.claim == "objective" else certificate.value
+        return np.where(self.model_.check(*inputs).holds.all(axis=0), bound, np.nan)
+
+
+class TransformerRegressor(RegressorMixin, _Compiled):  # type: ignore[misc]
+    """`program` is a function or a shipped name, by default ridge with an intercept. The rest is as in `tfc.compile`.
+
+    After `fit`, `model_` is the transformer, and `X_` and `y_` are its context.
+    """
+
+    _default = "ridge"
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        return self._compile(X, y.astype(np.float64)[None])
+
+    def predict(self, X: Any) -> Array:
+        return np.asarray(self._outputs(X)[0])
+
+
+class TransformerClassifier(ClassifierMixin, _Compiled):  # type: ignore[misc]
+    """Like the regressor, for a program that takes labels 0 and 1 and predicts a probability: by default logistic.
+
+    With more than two classes, one model sets each against the rest. The bound is on those probabilities, before they
+    are scaled to add up to 1.
+    """
+
+    _default = "logistic"
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        classes, places = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError(f"a classifier needs two classes or more, and y has one class: {classes[0]!r}")
+        marked = np.arange(len(classes) == 2, len(classes))
+        self._compile(X, (places == marked[:, None]).astype(np.float64))
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        shares = self._outputs(X).T.clip(np.finfo(float).tiny, 1)
+        return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares / shares.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> Array:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])

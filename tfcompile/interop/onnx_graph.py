@@ -1,0 +1,145 @@
+"""A model as an ONNX graph, operation by operation as docs/checkpoint.md defines it. Long loops stay loops."""
+
+import itertools
+import json
+from typing import Any
+
+import numpy as np
+
+from tfcompile.errors import InputError
+from tfcompile.format.weights import Array
+from tfcompile.interop import notes
+from tfcompile.interop.extras import require
+from tfcompile.model.fast.replay import segments
+from tfcompile.model.transformer import Transformer
+
+_OPSET, _IR_VERSION = 18, 8
+_LARGEST = 2**31 - 2**24  # bytes of weights that one protocol buffer holds
+
+
+def to_bytes(model: Transformer) -> bytes:
+    onnx = require("onnx", "exporting to ONNX")
+    if (size := sum(tensor.nbytes for tensor in model.weights().named().values())) > _LARGEST:
+        raise InputError(f"the weights take {size:,} bytes, and an ONNX file holds {_LARGEST:,}")
+    proto = onnx.helper.make_model(
+        _Builder(onnx, model).graph(),
+        producer_name="tfcompile",
+        opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+    )
+    names = {"channel_names": model.metadata.channels, "channels": model.channels}
+    onnx.helper.set_model_props(
+        proto, {key: json.dumps(value) for key, value in names.items()} | notes.of(model, "onnx")
+    )
+    return bytes(proto.SerializeToString())
+
+
+class _Builder:
+    """Values go by name. The stream is (batch, m, tokens, width); the prefix keeps names apart from the outputs'."""
+
+    def __init__(self, onnx: Any, model: Transformer) -> None:
+        self.onnx, self.metadata, self.weights = onnx, model.metadata, model.weights()
+        self.type = onnx.helper.np_dtype_to_tensor_dtype(self.weights.embed.dtype)
+        self.nodes: list[Any] = []
+        self.constants: dict[str, Any] = {}
+        self.names = (f"tfcompile/{count}" for count in itertools.count())
+
+    def op(self, kind: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or next(self.names)
+        self.nodes.append(self.onnx.helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    def constant(self, name: str, array: Array) -> str:
+        if (name := f"tfcompile/{name}") not in self.constants:
+            self.constants[name] = self.onnx.numpy_helper.from_array(array, name)
+        return name
+
+    def whole(self, *values: int) -> str:
+        return self.constant(str(values), np.array(values, np.int64))
+
+    def number(self, value: float, dtype: Any = None) -> str:
+        array = np.array(value, dtype or self.weights.embed.dtype)
+        return self.constant(f"{array.dtype} {value}", array)
+
+    def graph(self) -> Any:
+        helper, assumed, double = self.onnx.helper, self.metadata.assumptions, self.onnx.TensorProto.DOUBLE
+        shapes = {
+            "X": ["batch", assumed.n, assumed.d],
+            "y": ["batch", assumed.n, *[assumed.k] * (assumed.k > 1)],
+            "X_query": ["batch", "m", assumed.d],
+        }
+        h = self._embedded()
+        for blocks, count in segments(self.weights.schedule):
+            h = self._layers(h, blocks) if count == 1 else self._loop(h, blocks, count)
+        last, row, outputs = self.op("Gather", h, self.number(-1, np.int64), axis=2), 0, []
+        for output in self.metadata.outputs:
+            name = output.name + "_output" * (output.name in shapes)
+            rows, row = self.weights.readout[row : row + output.width], row + output.width
+            value = self.op("MatMul", last, self.constant(f"readout {name}", rows.T))
+            self.op(*(("Squeeze", value, self.whole(2)) if output.scalar else ("Identity", value)), output=name)
+            shape = ["batch", "m", *[output.width] * (not output.scalar)]
+            outputs.append(helper.make_tensor_value_info(name, self.type, shape))
+        inputs = [helper.make_tensor_value_info(name, double, shape) for name, shape in shapes.items()]
+        return helper.make_graph(self.nodes, self.metadata.program, inputs, outputs, list(self.constants.values()))
+
+    def _embedded(self) -> str:
+        op, whole, weights, (n, k) = (
+            self.op,
+            self.whole,
+            self.weights,
+            (self.metadata.assumptions.n, self.metadata.assumptions.k),
+        )
+        x, queries = self._standardized() if self.metadata.standardize else ("X", "X_query")
+        rows = op("Concat", x, "y" if k > 1 else op("Unsqueeze", "y", whole(2)), axis=2)
+        rows = op("Pad", op("Unsqueeze", rows, whole(1)), whole(0, 0, 0, 0, 0, 0, 1, 0))
+        queries = op("Pad", op("Unsqueeze", queries, whole(2)), whole(0, 0, n, 0, 0, 0, 0, k))
+        h = op("MatMul", op("Cast", op("Add", rows, queries), to=self.type), self.constant("embed", weights.embed.T))
+        return op("Add", h, self.constant("roles", weights.role_embed[weights.roles]))
+
+    def _standardized(self) -> tuple[str, str]:
+        """As `model.inputs` does it."""
+        op, rows, zero, one = self.op, self.whole(1), self.number(0, np.float64), self.number(1, np.float64)
+        origin = op("Slice", "X", self.whole(0), rows, rows)
+        x, queries = (op("Sub", part, origin) for part in ("X", "X_query"))
+        mean = op("ReduceMean", x, rows)
+        x, queries = (op("Sub", part, mean) for part in (x, queries))
+        varies = op("Greater", peak := op("ReduceMax", op("Abs", x), rows), zero)
+        scaled = op("Div", x, unit := op("Where", varies, peak, one))
+        scale = op("Mul", unit, op("Sqrt", op("Where", varies, op("ReduceMean", op("Mul", scaled, scaled), rows), one)))
+        return op("Div", x, scale), op("Div", queries, scale)
+
+    def _loop(self, h: str, blocks: list[int], count: int) -> str:
+        helper, kinds, outer, self.nodes = self.onnx.helper, self.onnx.TensorProto, self.nodes, []
+        step, going, state = itertools.islice(self.names, 3)
+        results = self.op("Identity", going), self.op("Identity", self._layers(state, blocks))
+        inputs = zip((step, going, state), (kinds.INT64, kinds.BOOL, self.type), ([], [], [None] * 4), strict=True)
+        outputs = zip(results, (kinds.BOOL, self.type), ([], [None] * 4), strict=True)
+        ends = ([helper.make_tensor_value_info(*value) for value in values] for values in (inputs, outputs))
+        body, self.nodes = helper.make_graph(self.nodes, "step", *ends), outer
+        return self.op("Loop", self.number(count, np.int64), self.number(True, np.bool_), h, body=body)
+
+    def _layers(self, h: str, blocks: list[int]) -> str:
+        op = self.op
+        for index in blocks:
+            block = self.weights.blocks[index]
+            w = {part: self.constant(f"blocks.{index}.{part}", block[part].swapaxes(-1, -2)) for part in block}
+            if "q" in block:
+                each = op("Unsqueeze", h, self.whole(2))
+                q, k, v = (op("MatMul", each, w[part]) for part in "qkv")
+                scores = op("MatMul", q, op("Transpose", k, perm=[0, 1, 2, 4, 3]))
+                if self.metadata.attention == "softmax":
+                    pattern = op("Softmax", scores, axis=-1)
+                else:
+                    pattern = op("Div", op("Relu", scores), self.number(len(self.weights.roles)))
+                added = op("MatMul", op("MatMul", pattern, v), w["o"])
+                h = self._normed(op("Add", h, op("ReduceSum", added, self.whole(2), keepdims=0)))
+            if "w1" in block:
+                h = self._normed(op("Add", h, op("MatMul", op("Relu", op("MatMul", h, w["w1"])), w["w2"])))
+        return h
+
+    def _normed(self, h: str) -> str:
+        if not self.metadata.layer_norm:
+            return h
+        op, last = self.op, self.whole(-1)
+        h = op("Sub", h, op("ReduceMean", h, last))
+        return op("Div", h, op("Sqrt", op("Add", op("ReduceMean", op("Mul", h, h), last), self.number(1e-5))))
