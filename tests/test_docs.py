@@ -30,7 +30,10 @@ def test_the_code_runs(page, tmp_path, monkeypatch, capsys):
             with pytest.raises(SystemExit, match="0"):
                 main()
     printed = capsys.readouterr().out
-    assert printed and [line for line in expected if line not in printed] == []
+    assert printed
+    for line in expected:  # in order
+        assert line in printed
+        printed = printed.partition(line)[2]
 
 
 def test_links_lead_somewhere():

@@ -19,6 +19,7 @@ MODELS = [
     ("logistic", {}),
     ("huber", {"steps": 9}),
     ("poisson", {"steps": 4, "functions": "heads"}),
+    ("logistic", {"steps": 3, "attention": "softmax"}),
 ]
 
 

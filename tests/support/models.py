@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 from safetensors import safe_open
+from scipy import special
 
 import tfcompile as tfc
 from tfcompile.audit.inputs import Domain, Recipe
@@ -23,14 +24,15 @@ def shipped(name):
 
 
 @functools.cache
-def _checkpoint(name, assume, eps, functions, optimize, params):
-    options = {"assume": assume, "eps": eps, "functions": functions, "optimize": optimize}
-    return tfc.compile(shipped(name), dict(params), **options).checkpoint()
+def _checkpoint(name, options, params):
+    return tfc.compile(shipped(name), dict(params), **dict(options)).checkpoint()
 
 
-def small(name, assume=SMALL, eps=1e-2, functions="mlp", optimize=False, **params):
+def small(name, assume=SMALL, eps=1e-2, **params):
     """A fresh module, so that a test may edit it."""
-    return tfc.Transformer(_checkpoint(name, assume, eps, functions, optimize, tuple(params.items())))
+    options = {key: params.pop(key) for key in ("functions", "optimize", "attention", "reuse") if key in params}
+    options |= {"assume": assume, "eps": eps}
+    return tfc.Transformer(_checkpoint(name, tuple(options.items()), tuple(params.items())))
 
 
 def report(model):
@@ -50,7 +52,8 @@ def forward_from_file(path, X, y, query):
     """docs/checkpoint.md, read literally."""
     with safe_open(path, framework="numpy") as file:
         stored = {name: file.get_tensor(name) for name in list(file.keys())}
-        assert json.loads(file.metadata()["tfcompile"])["format"] == 1
+        metadata = json.loads(file.metadata()["tfcompile"])
+    assert metadata["format"] == 1
 
     def tensor(name):
         if f"{name}.value" not in stored:
@@ -66,7 +69,8 @@ def forward_from_file(path, X, y, query):
     for q, k, v, o, w1, w2 in map(blocks.get, stored["schedule"]):
         if q is not None:
             scores = (h @ q.swapaxes(1, 2)) @ (k @ h.T)
-            h = h + (scores.clip(0) / len(h) @ (h @ v.swapaxes(1, 2)) @ o.swapaxes(1, 2)).sum(axis=0)
+            pattern = special.softmax(scores, -1) if metadata["attention"] == "softmax" else scores.clip(0) / len(h)
+            h = h + (pattern @ (h @ v.swapaxes(1, 2)) @ o.swapaxes(1, 2)).sum(axis=0)
         if w1 is not None:
             h = h + (h @ w1.T).clip(0) @ w2.T
     return tensor("readout") @ h[-1]

@@ -27,6 +27,7 @@ from tfcompile.ir.plan import Plan
 from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
 
+_Last = tuple[c.Register, Coefficient, c.Piece, g.Form | None]  # a write in the last layer of a step
 _FEW_RAMPS = 4  # an exact curve this small always goes into heads, which saves a layer
 
 
@@ -188,6 +189,8 @@ class _Scope:
             label = f"clear {self.shared.namer.registers[target]}"
         elif type(piece) is c.Bank and piece.curve is None:
             label = f"copy {printer.form(form)}"
+        elif isinstance(piece, c.Pool):
+            label = f"pool the copies of {printer.form(form)}"
         elif isinstance(piece, c.Gate):
             label = f"let {printer.form(form)} into its branch"
         elif isinstance(node, Stage | Branch):
@@ -334,10 +337,10 @@ class _Scope:
             atom for node in g.varying(phase.updates, loop.level) for form in node.operands for atom in form.atoms
         )
         updates = [Update.of(state, form, uses) for state, form in zip(loop.states, phase.updates, strict=True)]
-        last: list[tuple[c.Register, Coefficient, c.Piece, g.Form | None]] = []
+        last: list[_Last] = []
         for update, register in zip(updates, carried, strict=True):
             watched = any(update.state in other.inside.atoms for other in updates if other is not update)
-            last += [(register, *write) for write in self._update(update, register, uses, watched)]
+            last += self._update(update, register, uses, watched)
         self.note_names(loop, index)
         last += [(register, UNIT, c.Clear(), None) for register in self.temporaries]
         ends = [item.end for item in self.items] + [self.earliest(piece) + piece.attends for _, _, piece, _ in last]
@@ -346,25 +349,34 @@ class _Scope:
             self.write(mlp - piece.attends, register, gain, piece, form)
         return (mlp + 1) // 2
 
-    def _update(
-        self, update: Update, register: c.Register, uses: Counter[g.Node], watched: bool
-    ) -> list[tuple[Coefficient, c.Piece, g.Form | None]]:
+    def _update(self, update: Update, register: c.Register, uses: Counter[g.Node], watched: bool) -> list[_Last]:
         """Heads add straight into the state's register where they can: a·w + Δ is built as a·(w + Δ/a)."""
-        keep: Any
-        keep, own = update.inside.coefficient(update.state), single(register)
-        added = zero(register.width)
+        keep: Any = update.inside.coefficient(update.state)
+        added, own = zero(register.width), register
         if not isinstance(keep, Matrix) and keep != 0 and not is_irrational(keep) and not watched:
             added = update.inside.only(lambda atom: self.level in atom.free and uses[atom] == 1 and by_heads(atom))
-        writes: list[tuple[Coefficient, c.Piece, g.Form | None]] = [
-            (compose(1 / keep, gain), self.piece(atom), single(atom)) for atom, gain in added
-        ]
+        heads = [(compose(1 / keep, gain), self.piece(atom), single(atom)) for atom, gain in added]
+        if heads and (pool := self._pool(update.state, register, heads[0][1])) is not None:
+            own = self.temporary(update.state, f"{self.shared.namer.registers[register]} before its MLP")
+            heads.append((UNIT, pool, g.form(update.state)))
+        writes: list[_Last] = [(own, *write) for write in heads]
         rest = update.inside - added - g.form(update.state).times(keep, register.width)
         if update.outer is not None:
-            argument = own.times(keep, update.inside.width) + self.read(rest)
+            argument = single(own).times(keep, update.inside.width) + self.read(rest)
             bank = c.Bank(update.outer.curve, argument, self._site(update.outer))
-            writes += [(UNIT, c.Clear(), None), (update.gain, bank, single(update.outer))]
+            writes += [(register, UNIT, c.Clear(), None), (register, update.gain, bank, single(update.outer))]
             rest = update.outside
-        elif keep != 1:
-            writes.append((UNIT, c.Clear(), None))
-            writes += [(keep, c.Bank(None, own, ""), single(update.state))] if keep != 0 else []
-        return writes + ([(UNIT, c.Bank(None, self.read(rest), ""), rest)] if rest.terms else [])
+        elif keep != 1 or own is not register:
+            writes.append((register, UNIT, c.Clear(), None))
+            writes += [(register, keep, c.Bank(None, single(own), ""), single(update.state))] if keep != 0 else []
+        return writes + ([(register, UNIT, c.Bank(None, self.read(rest), ""), rest)] if rest.terms else [])
+
+    def _pool(self, state: g.State, register: c.Register, beside: c.Piece) -> c.Pool | None:
+        """Softmax heads round so much that copies of a state would drift apart. If that matters, a step pools them."""
+        products = (item.piece for item in self.items if isinstance(item, c.Write) and isinstance(item.piece, c.Times))
+        mixed = any(register in product.sides[1].atoms for product in products)
+        if self.shared.style.attention != "softmax" or not mixed or not isinstance(beside, c.Average):
+            return None
+        site = f"the copies of {self.shared.printer.name(state)} in {self.site}"
+        self.shared.sites[site] = g.form(g.Mean(beside.rows, g.ONE, g.form(state)))
+        return c.Pool(beside.rows, (c.Weight(UNIT, None, (), self.read(g.ONE), site),), single(register))

@@ -25,7 +25,7 @@ _SCALE = 2.0  # a bridge divides its scores, and refuses to divide by 1; q makes
 
 @dataclass(frozen=True)
 class Lens:
-    """`bridge(inputs)[:, -1]` holds the outputs, the prediction first."""
+    """`bridge(inputs)[:, -1]` holds the outputs, the prediction first. Its weights are frozen, like the model's."""
 
     bridge: Any
     model: Transformer
@@ -47,7 +47,7 @@ def to_transformer_lens(model: Transformer) -> Lens:
     with torch.random.fork_rng(devices=[]):  # it draws weights first
         bridge = bridges.TransformerBridge.boot_native(config, dtype=config["dtype"], device=model.embed.device)
     bridge.load_state_dict(state)
-    return Lens(bridge, model)
+    return Lens(bridge.requires_grad_(False), model)
 
 
 def to_bytes(model: Transformer) -> bytes:

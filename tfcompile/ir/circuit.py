@@ -91,6 +91,11 @@ class Agree(Average):
 
 
 @dataclass(frozen=True)
+class Pool(Average):
+    """The plain mean of the copies of a shared value, as that value. It is the same at every token."""
+
+
+@dataclass(frozen=True)
 class Pair(Piece):
     """left · right, or their inner product."""
 

@@ -21,7 +21,7 @@ from tfcompile.ir.program import Assumed, Graph, Named, Place
 _NODES = (g.One, g.Features, g.Label, g.Map, g.Product, g.Inner, g.Mean, g.Pairing, g.Attend, g.State, g.Loop, g.Result)
 _CHOICES = (choices.Choice, choices.Blend, choices.Test, choices.Branch, choices.Given, choices.When)
 _PIECES = (c.Average, c.Times, c.Squares, c.Bank, c.Clear, c.Tally, c.Votes, c.Shares, c.Lean, c.Shut, c.Gate, c.Mix)
-_ESTIMATES = (estimates.Agreed, estimates.Stationary, estimates.LogDet, c.Agree, c.Accept)
+_ESTIMATES = (estimates.Agreed, estimates.Stationary, estimates.LogDet, c.Agree, c.Pool, c.Accept)
 _TAGGED = {kind.__name__: kind for kind in (*_NODES, *_CHOICES, *_PIECES, *_ESTIMATES, c.Write, c.Repeat)}
 
 

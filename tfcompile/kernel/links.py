@@ -10,7 +10,7 @@ from sympy import Expr
 
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.ir import graph as g
-from tfcompile.ir.circuit import Accept, Agree, Average, Bank, Weight
+from tfcompile.ir.circuit import Accept, Agree, Average, Bank, Pool, Weight
 from tfcompile.ir.constants import UNIT, tidy
 from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.linear import single
@@ -78,22 +78,30 @@ def _(ranges: Ranges, node: LogDet, about: str) -> Range:
     return ball(setting.coordinates(node.width, each, about), hull(0, each.value))
 
 
+def _of_copies(piece: Average, machine: Machine, anywhere: bool) -> Effect:
+    weight = piece.weights[0]
+    plain = piece.weights == (Weight(UNIT, None, (), weight.offset, weight.site),)
+    exact = machine.form(weight.offset) is g.ONE and machine.error(weight.offset, True).is_zero
+    if not (plain and exact) or piece.value.per_row:
+        raise CheckError("the copies of a shared value are not averaged as they stand")
+    return effect(Average(piece.rows, piece.weights, piece.value), machine, anywhere)
+
+
+@effect.register
+def _(piece: Pool, machine: Machine, anywhere: bool) -> Effect:
+    return replace(_of_copies(piece, machine, anywhere), form=machine.form(piece.value))
+
+
 @effect.register
 def _(piece: Agree, machine: Machine, anywhere: bool) -> Effect:
     """From here on the exact value is the mean of the stored copies, whose distance from the minimizer is noted."""
-    weight, derivation = piece.weights[0], machine.derivation
-    node, mean = Agreed(machine.form(piece.value), piece.rows), Average(piece.rows, piece.weights, piece.value)
-    plain = (
-        piece.weights == (Weight(UNIT, None, (), weight.offset, weight.site),) and machine.form(weight.offset) is g.ONE
-    )
-    if not plain or not machine.error(weight.offset, True).is_zero or piece.value.per_row:
-        raise CheckError("the copies of a minimizer are not averaged as they stand")
+    node, derivation = Agreed(machine.form(piece.value), piece.rows), machine.derivation
     if machine.level >= 0 or node in machine.ranges.known:
         raise CheckError(f"{machine.setting.printer.name(node)} is computed more than once")
     machine.distances[node], about = machine.error(piece.value, True), f"the norm of {machine.text(piece.value)}"
     size = derivation.total(machine.ranges.size(node.value), machine.distances[node], about=f"{about}, as computed")
     machine.ranges.known[node] = ball(size)
-    return replace(effect(mean, machine, anywhere), form=single(node), error=derivation.zero)
+    return replace(_of_copies(piece, machine, anywhere), form=single(node), error=derivation.zero)
 
 
 @effect.register

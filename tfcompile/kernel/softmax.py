@@ -39,12 +39,13 @@ def in_softmax(piece: Piece, machine: Machine, anywhere: bool, linear: Effect) -
     about = f"the terms of the softmax heads of {name}"
     swing = derivation.times(derivation.constant(1 / tau, "1/τ"), derivation.weighted(swings, about), about)
     pairs = derivation.apply(lemmas.COSH, square, swing, about=about)
+    # Without a query, the pairs are the same function of the same rows at every token.
+    alike = isinstance(piece, Average) and not any(weight.products for weight in piece.weights)
+    spreads = [linear.spread, *[machine.apart(bend, name)] * (not alike)]
     return replace(
         found,
         error=derivation.total(linear.error, bend, about=f"the error of {name}, by softmax"),
-        spread=machine.spread_sum(
-            [(derivation.unit, part) for part in (linear.spread, machine.apart(bend, name))], name
-        ),
+        spread=machine.spread_sum([(derivation.unit, part) for part in spreads], name),
         bulk=derivation.total(pairs, linear.bulk, about=about),  # the latter covers any plain mean beside the pairs
     )
 

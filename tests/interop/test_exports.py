@@ -1,0 +1,131 @@
+"""Each export is opened by the real library."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+import tfcompile as tfc
+from support import models
+from tfcompile.experiments.architecture import Architecture, random_model
+
+BOTH = pytest.mark.parametrize("attention", ["relu", "softmax"])
+
+
+def standardized(name, attention, **params):
+    random = np.random.default_rng(0)
+    X, queries = (5 + random.standard_normal((rows, 3)) * [1, 100, 0] for rows in (12, 4))
+    y = (X[:, 0] + random.standard_normal(12) > 5).astype(float)
+    model = tfc.compile(models.shipped(name), params, like=(X, y), standardize=True, attention=attention, eps=1e-2)
+    return model, (X, y, queries)
+
+
+@BOTH
+def test_torch(attention, tmp_path):
+    (model, data), path = standardized("ridge", attention), tmp_path / "model.pt"
+    assert "standardizes" in tfc.export(model, path, "torch")["standardization"]
+    state, loaded = torch.load(path, weights_only=True), tfc.load(path)
+    assert state.keys() == model.state_dict().keys() and model.load_state_dict(state)
+    assert json.loads(state._metadata["tfcompile"]["json"])["channels"] == list(model.metadata.channels)
+    assert torch.equal(loaded(*data), model(*data)) and loaded.certificate == model.certificate and tfc.verify(path)
+    state["readout"] *= 2
+    torch.save(state, path)
+    assert torch.equal(tfc.load(path)(*data), 2 * model(*data)) and tfc.load(path).certificate is None
+    torch.save(dict(state), path)
+    with pytest.raises(tfc.InputError, match="no metadata"):
+        tfc.load(path)
+
+
+def test_an_archive_that_would_run_code_is_refused(tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save({"embed": Planted()}, tmp_path / "model.pt")
+    with pytest.raises(tfc.InputError, match="no tfcompile checkpoint"):
+        tfc.load(tmp_path / "model.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def agrees_in_onnx(model, data, path, tolerance):
+    tfc.export(model, path, "onnx")
+    onnx.checker.check_model(str(path), full_check=True)
+    session, data = onnxruntime.InferenceSession(path), [np.stack([part, part[::-1]]) for part in data]
+    found, wanted = session.run(None, dict(zip(("X", "y", "X_query"), data, strict=True))), model.run(*data)
+    assert [output.name for output in session.get_outputs()] == list(wanted)
+    for ours, theirs in zip(wanted.values(), found, strict=True):
+        np.testing.assert_allclose(theirs, ours, atol=tolerance, strict=True)
+    return session.get_modelmeta().custom_metadata_map
+
+
+@BOTH
+@pytest.mark.parametrize(("name", "params"), [("logistic", {"steps": 80}), ("ridge_holdout", {"intercept": True})])
+def test_onnx(name, params, attention, tmp_path):
+    model, data = standardized(name, attention, **params)
+    notes = agrees_in_onnx(model, data, tmp_path / "model.onnx", 1e-12 if attention == "relu" else 1e-6)
+    assert json.loads(notes["channels"]) == model.channels and model.certificate.statement in notes["bound"]
+    assert "Loop" in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
+
+
+def test_onnx_with_several_labels_and_of_a_trained_kind(tmp_path):
+    random = np.random.default_rng(0)
+    X, y, queries = (random.standard_normal(shape) for shape in ((6, 2), (6, 2), (3, 2)))
+    agrees_in_onnx(
+        tfc.compile(lambda data: data.mean(data.y) * data.x[0], like=(X, y)), (X, y, queries), tmp_path / "a", 1e-12
+    )
+    model = random_model(Architecture(layers=2, width=8, heads=2, layer_norm=True, dtype="float32"), 2, 6, 0)
+    assert "no certificate" in agrees_in_onnx(model, (X, y[:, 0], queries), tmp_path / "b", 1e-5)["bound"]
+
+
+def test_transformer_lens_shows_the_iterates(tmp_path):
+    from transformer_lens.model_bridge import TransformerBridge
+
+    model = models.small("ridge", attention="softmax", steps=5, eta=0.5)
+    X, y, queries = models.inside(model)
+    tfc.export(model, tmp_path / "lens.pt", "transformer-lens")
+    saved = torch.load(tmp_path / "lens.pt", weights_only=True)
+    bridge = TransformerBridge.boot_native(saved["config"], dtype=saved["config"]["dtype"])
+    bridge.load_state_dict(saved["state_dict"])
+    tokens = torch.tensor(np.block([[X, y[:, None]], [queries[0], 0]]))
+    outputs, cache = bridge.run_with_cache((tokens @ saved["state_dict"]["embed.weight"])[None])
+    w = np.zeros(3)
+    for step in range(5):
+        w -= 0.5 * (X.T @ (X @ w - y) / len(X) + 0.1 * w)
+        held = cache[f"blocks.{2 * step + 1}.hook_resid_post"][0, -1, saved["channels"]["w"]]
+        assert np.linalg.norm(held.numpy() - w) <= model.certificates["w"].value
+    assert abs(outputs[0, -1, 0].item() - queries[0] @ w) <= model.certificate.value
+
+
+def test_a_bridge_from_a_model():
+    model, data = standardized("ridge_holdout", "softmax", steps=3, intercept=True)
+    lens = tfc.to_transformer_lens(model)
+    torch.testing.assert_close(lens.bridge(lens.inputs(*data))[:, -1, 0], model(*data), atol=1e-7, rtol=0)
+    with pytest.raises(tfc.InputError, match="attention='softmax'"):
+        tfc.to_transformer_lens(models.small("ridge"))
+
+
+def test_the_core_needs_no_extra_and_says_how_to_get_one(tmp_path):
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["onnx", "onnxruntime", "sklearn", "transformer_lens"]))
+import tfcompile as tfc
+from tfcompile import *
+from tfcompile.programs.ridge import ridge
+model = tfc.compile(ridge, {"steps": 2}, assume=tfc.Assumptions(2, 4, 1, 1), attention="softmax")
+tfc.export(model, "model.pt", "torch")
+tfc.verify("model.pt")
+for need in (lambda: tfc.export(model, "m", "onnx"), lambda: tfc.to_transformer_lens(model),
+             lambda: __import__("tfcompile.estimators")):
+    try:
+        need()
+    except tfc.MissingExtra as error:
+        print(error)
+"""
+    said = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert all(f'pip install ".[{extra}]"' in said.stdout for extra in ("onnx", "transformer-lens", "sklearn"))
+    assert not (tmp_path / "m").exists()
