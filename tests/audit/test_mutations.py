@@ -180,7 +180,7 @@ def test_the_claim_covers_standardization():
 def leaves(tree, path=()):
     if isinstance(tree, dict | list):
         for key in tree if isinstance(tree, dict) else range(len(tree)):
-            if key not in ("label", "source", "sources", "names", "ramps", "plan", "holdings"):
+            if key not in ("label", "source", "sources", "names", "ramps", "plan", "holdings", "views"):
                 yield from leaves(tree[key], (*path, key))
     else:
         yield path, tree

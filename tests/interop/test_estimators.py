@@ -27,7 +27,7 @@ def test_cross_validation_of_a_pipeline_on_a_frame():
 
 def test_rows_outside_the_assumptions_have_no_bound():
     X, y = (part[:40] for part in datasets.load_diabetes(return_X_y=True, as_frame=True))
-    fitted, queries = TransformerRegressor("lasso", {"lam": 5}).fit(X, y), X[:2] * [[1], [100]]
+    fitted, queries = TransformerRegressor("lasso", {"lam": 5}).fit(X, y), X[:2].mul([1, 100], axis=0)
     np.testing.assert_equal(fitted.error_bound(queries), [fitted.model_.certificate.value, np.nan])
     with pytest.warns(OutsideAssumptionsWarning, match="1 of 2 rows"):
         fitted.predict(queries)

@@ -128,9 +128,9 @@ _EXPONENTIALS = (
 )
 SINH = Lemma(
     "softmax pair",
-    "Two softmax heads with the scores ±θ·s, where (θ·s)² ≤ h, give s up to a share h/5 of its terms.",
+    "Two softmax heads with the scores ±θ·s, where (θ·s)² ≤ h, give s up to a share 3h/16 of its terms.",
     (h, A),
-    h * A / 5,
+    3 * h * A / 16,
     requires=(4 * h <= 1,),
     given=(*_EXPONENTIALS, Eq(2 * _t * r, (p - q) * s), _t**2 > 0, Abs(s) <= A),  # r is sinh(θ·s)/θ
     shows=Abs(r - s) <= BOUND,
