@@ -18,7 +18,7 @@ from tfcompile.ir.circuit import Circuit, Item, Register, Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
-from tfcompile.ir.storage import load_circuit, load_graph
+from tfcompile.ir.storage import circuit_of, graph_of
 from tfcompile.model.check import as_chosen
 from tfcompile.model.inputs import prepare
 from tfcompile.model.precision import full_precision
@@ -60,8 +60,8 @@ def compare(model: Transformer, X: Any, y: Any, query: Any) -> list[Compared]:
     batch = prepare(X, y, np.reshape(query, (1, -1)), model.assumptions, model.metadata.standardize)
     if len(batch.x) != 1 or model.metadata.circuit is None:
         raise InputError("comparing needs one data set, and a model that was compiled from a program")
-    graph, data = load_graph(model.metadata.graph), batch.numpy()
-    circuit = load_circuit(model.metadata.circuit, graph)
+    graph, data = graph_of(model.metadata), batch.numpy()
+    circuit = circuit_of(model.metadata, graph)
     outputs = model.run(X, y, np.reshape(query, (1, -1)))
     top = _Scope(as_chosen(graph, outputs, data, lambda choice: np.inf), None)
     top.exact.aimed, scopes = False, [top]

@@ -15,7 +15,7 @@ from tfcompile.ir.circuit import Circuit, Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.linear import single
 from tfcompile.ir.printer import Printer
-from tfcompile.ir.storage import load_circuit, load_graph
+from tfcompile.ir.storage import circuit_of, graph_of
 from tfcompile.kernel.descent import match
 from tfcompile.kernel.objective import proximal_map
 from tfcompile.model.check import as_chosen
@@ -31,8 +31,8 @@ def claim_errors(
     """For each output and query (..., m), the quantity that its certificate bounds. `digits` refines the reference."""
     batch = prepare(X, y, X_query, model.assumptions, model.metadata.standardize)
     x, labels, queries = batch.numpy()
-    graph = load_graph(model.metadata.graph)
-    circuit = load_circuit(model.metadata.circuit, graph)
+    graph = graph_of(model.metadata)
+    circuit = circuit_of(model.metadata, graph)
     with torch.no_grad():
         outputs = model.run(X, y, X_query, engine)
     stride = STRIDES[model.metadata.attention]

@@ -10,7 +10,7 @@ from tfcompile.format.weights import Array
 from tfcompile.ir import measure
 from tfcompile.ir.choices import Test
 from tfcompile.ir.interpreter import Interpreter
-from tfcompile.ir.storage import load_graph
+from tfcompile.ir.storage import graph_of
 from tfcompile.model.check import assumed_loops, check
 from tfcompile.model.inputs import prepare
 
@@ -48,7 +48,7 @@ def stacked(examples: list[Example]) -> Example:
 
 class Domain:
     def __init__(self, metadata: Metadata) -> None:
-        self.metadata, self.assumed, self.graph = metadata, metadata.assumptions, load_graph(metadata.graph)
+        self.metadata, self.assumed, self.graph = metadata, metadata.assumptions, graph_of(metadata)
         low, high = self.graph.labels
         self.low = -self.assumed.y_abs if low is None else max(low, -self.assumed.y_abs)
         self.high = self.assumed.y_abs if high is None else min(high, self.assumed.y_abs)

@@ -39,36 +39,33 @@ def command(
 
     Without --like, the assumptions default to those that Gaussian data with d = 20 and n = 40 meets.
     """
+    from tfcompile.cli.like import compile_like
     from tfcompile.compiler import gaussian, pipeline
     from tfcompile.compiler.optimize import estimated_layers
     from tfcompile.compiler.style import Style
     from tfcompile.compiler.target import Target
-    from tfcompile.interop import tables
-    from tfcompile.ir.storage import load_graph
+    from tfcompile.ir.storage import graph_of
 
     function = options.program(program)
     values = options.parameters(function, params)
-    build = partial(pipeline.compile, function, values, eps=None if uncertified else eps, dtype=dtype, reuse=reuse)
+    build = partial(pipeline.compile, params=values, eps=None if uncertified else eps, dtype=dtype, reuse=reuse)
     build = partial(build, standardize=standardize, attention=attention, functions=functions, optimize=optimize)
     given = options.stated(d, n, x_norm, y_abs, spectrum, w_norm) | ({} if k is None else {"k": k})
     for source in (like, Path(program.rpartition(":")[0])):
         options.keep(source, output)
     if like is not None:
-        table = tables.read_table(like)
-        k = len(label) if label else k or 1
-        columns = tables.column_order(table, label, k=k)
-        data = tables.read_context(table, columns, k)
-        model = build(like=data, assume=given, headroom=headroom, columns=columns)
+        build = partial(build, assume=given, headroom=headroom)
+        model = compile_like(build, function, values, like, label, len(label) if label else k or 1, standardize)
     elif label:
         raise InputError("--label names a column of the table that --like gives")
     else:
-        model = build(assume=gaussian.for_program(function, values, given))
+        model = build(function, assume=gaussian.for_program(function, values, given))
     model.save(output)
     if json:
         say_json(summary.fields(model))
     else:
         say(*summary.lines(model), "", f"wrote {output}")
-    graph = load_graph(model.metadata.graph)
+    graph = graph_of(model.metadata)
     aims = {loop.aim.target.loop for loop in graph.loops if loop.aim}
     for loop in (loop for loop in graph.loops if optimize and loop.endless and not loop.aim and loop not in aims):
         warn(f"no rewrite certifies in fewer layers for the loop at {graph.sources.get(loop)}")

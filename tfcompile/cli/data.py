@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfcompile.cli.output import warn
 from tfcompile.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,17 +18,17 @@ if TYPE_CHECKING:
 def context_and_queries(
     model: Transformer, data: Path, query: Path, labels: list[str] | None
 ) -> tuple[Array, Array, Array]:
-    from tfcompile.interop import tables
+    from tfcompile.interop.tables.columns import of_context, read_queries
+    from tfcompile.interop.tables.labels import read_labels
+    from tfcompile.interop.tables.table import read_table
+    from tfcompile.ir.storage import graph_of
 
-    context, queries, d, k = tables.read_table(data), tables.read_table(query), model.assumptions.d, model.assumptions.k
-    if labels and len(labels) != k:
-        raise InputError(f"{len(labels)} label columns are named, and the model was compiled for k = {k}")
-    columns = tables.column_order(context, labels, model.metadata.columns, k)
-    for table in (context, queries):
-        features = len(table.header) - sum(table is context or name in table.header for name in columns[-k:])
-        if features != d:
-            raise InputError(f"{table.path} has {features} features, and the model was compiled for d = {d}")
-    return *tables.read_context(context, columns, k), queries.numbers(columns[:-k])
+    table, queries, sizes = read_table(data), read_table(query, of_queries=True), model.assumptions
+    if labels and len(labels) != sizes.k:
+        raise InputError(f"{len(labels)} label columns are named, and the model was compiled for k = {sizes.k}")
+    columns = of_context(table, labels, sizes.k, sizes.d, model.metadata.columns)
+    X, y = table.numbers(columns.features), read_labels(table, columns.labels, graph_of(model.metadata), warn)
+    return X, y, read_queries(queries, columns)
 
 
 def named_models(paths: list[Path], device: torch.device) -> list[tuple[str, Transformer]]:

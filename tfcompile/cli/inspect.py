@@ -24,7 +24,7 @@ def command(
     from tfcompile.format.attention import STRIDES
     from tfcompile.ir import outline
     from tfcompile.ir.printer import Printer
-    from tfcompile.ir.storage import load_circuit, load_graph
+    from tfcompile.ir.storage import circuit_of, graph_of
     from tfcompile.model.transformer import load
 
     loaded = load(model)
@@ -35,8 +35,8 @@ def command(
     if like is not None:
         X, y, queries = context_and_queries(loaded, like, like, label)
         compared = compare(loaded, X, y, queries[0])
-    graph = load_graph(loaded.metadata.graph)
-    circuit = load_circuit(loaded.metadata.circuit, graph)
+    graph = graph_of(loaded.metadata)
+    circuit = circuit_of(loaded.metadata, graph)
     listing, layers = Printer(graph).listing(), outline.layers(circuit, graph, STRIDES[loaded.metadata.attention])
     if json:
         names: dict[str, Any] = {"channels": loaded.metadata.channels, "head_names": loaded.metadata.heads}

@@ -20,9 +20,9 @@ def command(
     The column `bound` limits the distance to the program's exact prediction, not to the true label. It is empty where
     nothing does. The exit status is 3 if a row is outside the assumptions.
     """
-    from tfcompile.interop import tables
+    from tfcompile.interop.tables.writing import csv_text
     from tfcompile.ir.choices import Choice, weights_output
-    from tfcompile.ir.storage import load_graph
+    from tfcompile.ir.storage import graph_of
     from tfcompile.model.transformer import load
 
     loaded = load(model).to(options.device(device))
@@ -34,10 +34,10 @@ def command(
     cells = [(key, values.tolist()) for key, values in shown.items()]
     cells.append(("bound", [bound if holds else None for holds in checked.holds]))
     cells += [(key, values.tolist()) for key, values in others if values.ndim == 1]
-    graph = load_graph(loaded.metadata.graph)
+    graph = graph_of(loaded.metadata)
     chosen = {weights_output(graph, node) for node in graph.nodes if isinstance(node, Choice)}
     cells += [(f"{key}[{i}]", p.tolist()) for key, values in others if key in chosen for i, p in enumerate(values.T)]
-    say(tables.csv_text([key for key, _ in cells], zip(*(values for _, values in cells), strict=True)).rstrip("\n"))
+    say(csv_text([key for key, _ in cells], zip(*(values for _, values in cells), strict=True)).rstrip("\n"))
     if certificate is None and loaded.metadata.certificate is not None:
         warn(f"{model} was edited after it was certified, so no bound is given")
     if not checked:

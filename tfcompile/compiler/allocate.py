@@ -45,6 +45,7 @@ def allocate(circuit: Circuit, reuse: bool = True) -> Circuit:
         )
         for view in circuit.views
     )
+    views = tuple(view for view in views if view.start <= view.stop)  # its terms may never be held together
     parts = circuit.outside, (*circuit.body, *clears), circuit.outputs, views
     outside, body, outputs, views = _renamed(parts, places)
     return Circuit(

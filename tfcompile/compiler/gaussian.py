@@ -9,13 +9,12 @@ import numpy as np
 from scipy import special
 
 from tfcompile.compiler import like
-from tfcompile.compiler.normalize import normalize
+from tfcompile.compiler.resolve import sketch
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array
-from tfcompile.ir.constants import UNIT
 from tfcompile.ir.program import Graph
 from tfcompile.language.context import Trace
-from tfcompile.language.tracing import Program, trace_program
+from tfcompile.language.tracing import Program
 
 _RISK = 0.01 / 5  # for each of x_norm, y_abs, the spectrum's two ends, and the norm of w
 
@@ -51,8 +50,7 @@ def for_program(program: Program, params: Mapping[str, Any], given: Mapping[str,
     sizes = given.get("d", 20), given.get("n", 40), given.get("k", 1)
     gaussian(*sizes)
     trace = Trace(*sizes)
-    raw = trace_program(program, params, trace)
-    graph, _ = normalize(raw, {step.size: UNIT / 1000 for step in trace.open_steps})
+    raw, graph = sketch(program, params, trace)
     assumed = replace(gaussian(*sizes, [rows.count for rows in {rows for _, rows in graph.fits}]), **given)
     if "spectrum" not in given and assumed.spectrum and assumed.spectrum[0] * assumed.d > assumed.x_norm**2:
         assumed = replace(assumed, spectrum=None)  # rows this short are not Gaussian

@@ -25,6 +25,7 @@ from tfcompile.compiler.series import with_series
 from tfcompile.compiler.style import Style, one_of
 from tfcompile.compiler.target import Target
 from tfcompile.errors import CertificationError, InputError, ToleranceError
+from tfcompile.format import limits
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.checkpoint import Checkpoint, Metadata, Output
 from tfcompile.format.weights import Array
@@ -92,6 +93,7 @@ def compile(
         else:
             graph, circuit = _certifiable(graph, target, float(eps), optimize)
         circuit = allocate(circuit, reuse)
+        limits.within(limits.WIDTH, circuit.width, "the model would have", "channels")
         wiring = WIRINGS[attention](circuit, graph.n, style.dtype)
         weights, heads = emit(wiring, graph.d + graph.k)
         metadata = Metadata(

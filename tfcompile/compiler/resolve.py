@@ -1,6 +1,7 @@
 """Gives numbers to the step sizes that a program leaves open."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import sympy
@@ -18,8 +19,15 @@ from tfcompile.ir.measure import spectrum
 from tfcompile.ir.program import Graph, Named
 from tfcompile.kernel.setting import Setting
 from tfcompile.language.context import OpenStep, Trace
+from tfcompile.language.tracing import Program, trace_program
 
 _RETRIES = 5
+
+
+def sketch(program: Program, params: Mapping[str, Any], trace: Trace) -> tuple[Graph, Graph]:
+    """The graph as written, and in normal form with any step sizes: enough to tell its fits and its labels."""
+    raw = trace_program(program, params, trace)
+    return raw, normalize(raw, {step.size: sympy.Rational(1, 1000) for step in trace.open_steps})[0]
 
 
 def probe_graph(trace: Trace, step: OpenStep, sizes: Mapping[Expr, Expr]) -> tuple[Graph, g.Loop]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tfcompile.errors import InputError
+from tfcompile.format import limits
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Assumptions:
             fields["w_norm"] = _size("w_norm", self.w_norm)
         if self.spectrum is not None:
             fields["spectrum"] = _spectrum(self.spectrum)
+        if not (_symbolic(fields["d"]) or _symbolic(fields["n"]) or _symbolic(fields["k"])):
+            check_sizes(fields["d"], fields["n"], fields["k"])
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
@@ -49,6 +52,13 @@ class Assumptions:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"spectrum": self.spectrum and list(self.spectrum)}
+
+
+def check_sizes(d: int, n: int, k: int) -> None:
+    limits.within(limits.FEATURES, d, "the data has", "features")
+    limits.within(limits.FEATURES, k, "the data has", "label columns")
+    limits.within(limits.ROWS, n, "the context has", "rows")
+    limits.within(limits.CELLS, n * (d + k), "the context has", "cells")
 
 
 def _symbolic(value: object) -> bool:

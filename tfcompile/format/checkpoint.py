@@ -80,6 +80,8 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
     try:
         with safetensors.safe_open(os.fspath(path), framework="numpy") as file:
             metadata = metadata_of((file.metadata() or {}).get("tfcompile"))
+            sizes = (math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
+            limits.within(limits.WEIGHTS + limits.LAYERS + limits.ROWS, sum(sizes), "its tensors declare", "entries")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata.layer_norm and _NORMALIZED in tensors and "schedule" not in tensors:
             tensors["schedule"] = tensors.pop(_NORMALIZED)

@@ -352,6 +352,10 @@ class Circuit:
     holdings: tuple[Holding, ...]
     views: tuple[View, ...]
 
+    def __post_init__(self) -> None:
+        if any(register.width < 1 for register in self.registers) or len(self.names) != len(self.registers):
+            raise InputError("a register has no channels, or no name")
+
     @property
     def layers(self) -> int:
         return (max((item.end for item in self.body), default=0) + 1) // 2

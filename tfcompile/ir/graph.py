@@ -31,8 +31,11 @@ class Rows(Interned):
     ranges: tuple[tuple[int, int, int], ...]
 
     def __post_init__(self) -> None:
-        if not self.ranges or any(not 0 <= start < stop <= 2**31 or step < 1 for start, stop, step in self.ranges):
+        if not self.ranges or any(
+            not 0 <= start < stop <= limits.ROWS or step < 1 for start, stop, step in self.ranges
+        ):
             raise InputError("a set of rows is empty or malformed")
+        limits.within(limits.ROWS, sum(len(range(*bounds)) for bounds in self.ranges), "a mean has", "rows")
 
     @cached_property
     def indices(self) -> NDArray[np.int64]:
@@ -278,7 +281,11 @@ class Loop(Node):
         counts = [phase.count for phase in self.phases]
         if not self.states or not counts or (counts != [None] and not all(count and count > 0 for count in counts)):
             raise InputError("a loop needs a state, and one fixed point or phases of at least one step")
-        if any((state.level, state.index) != (self.level, index) for index, state in enumerate(self.states)):
+        limits.within(limits.NESTING, self.level + 1, "the program nests", "loops")
+        limits.within(limits.LAYERS, self.steps, "a loop takes", "steps", "take fewer steps")
+        if self.level < 0 or any(
+            (state.level, state.index) != (self.level, index) for index, state in enumerate(self.states)
+        ):
             raise InputError("a loop's states must be numbered in order on one level")
         for forms in (self.starts, *(phase.updates for phase in self.phases)):
             _same_width([form.width for form in forms] == [state.width for state in self.states])
@@ -305,6 +312,13 @@ class Loop(Node):
         """With every state, even one that no step reads."""
         atoms = (atom for form in self.operands for atom in form.atoms)
         return tuple(dict.fromkeys((*self.states, *atoms, *([self.aim.target] if self.aim else []))))
+
+    @cached_property
+    def steps(self) -> int:
+        """With those of the longest loop inside each; a fixed point counts as one."""
+        inner = (varying(phase.updates, self.level) for phase in self.phases)
+        longest = (max((node.steps for node in nodes if isinstance(node, Loop)), default=1) for nodes in inner)
+        return sum((phase.count or 1) * each for phase, each in zip(self.phases, longest, strict=True))
 
     @property
     def endless(self) -> bool:

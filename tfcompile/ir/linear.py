@@ -10,6 +10,7 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 from sympy import Expr
 
 from tfcompile.errors import InputError
+from tfcompile.format import limits
 from tfcompile.ir.constants import UNIT, ZERO, tidy
 from tfcompile.ir.interning import Interned
 
@@ -108,6 +109,9 @@ class Linear(Interned, Generic[K]):
     def __post_init__(self) -> None:
         if self.width < 1 or len(dict(self.terms)) != len(self.terms):
             raise InputError("a linear combination has no width, or a term twice")
+        limits.within(
+            limits.WIDTH, max(self.width, *(atom.width for atom, _ in self.terms), 1), "a value has", "coordinates"
+        )
         for atom, c in self.terms:
             shape = (c.rows, c.columns) if isinstance(c, Matrix) else (atom.width, atom.width)
             if shape != (self.width, atom.width):

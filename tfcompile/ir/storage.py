@@ -9,6 +9,7 @@ from sympy import Expr
 
 from tfcompile.errors import InputError, Source
 from tfcompile.format import limits
+from tfcompile.format.checkpoint import Metadata, Output
 from tfcompile.format.records import Codec, Json
 from tfcompile.ir import choices, estimates
 from tfcompile.ir import circuit as c
@@ -82,8 +83,8 @@ def store_graph(graph: Graph) -> Json:
     return {"nodes": [codec.tagged(node) for node in graph.nodes]} | codec.encode(fields)
 
 
-def load_graph(data: Json) -> Graph:
-    codec = _Codec([])
+def graph_of(metadata: Metadata) -> Graph:
+    data, assumed_sizes, codec = metadata.graph, metadata.assumptions, _Codec([])
     if not isinstance(data, dict) or not isinstance(data.get("nodes"), list) or len(data["nodes"]) > limits.NODES:
         raise InputError(f"the graph is missing, or has more than {limits.NODES:,} nodes")
     for place, entry in enumerate(data["nodes"]):
@@ -100,6 +101,11 @@ def load_graph(data: Json) -> Graph:
         assumed=tuple[Assumed, ...],
         names=tuple[tuple[str, Place], ...],
     )
+    if (d, n, k) != (sizes := (assumed_sizes.d, assumed_sizes.n, assumed_sizes.k)):
+        raise InputError(f"the graph has (d, n, k) = {(d, n, k)}, and the assumptions {sizes}")
+    declared = tuple(Output(output.name, output.form.width, output.scalar) for output in outputs)
+    if (outputs or metadata.circuit is not None) and declared != metadata.outputs:
+        raise InputError("the outputs that the metadata names are not the graph's")
     lines = {node: at for node, at in zip(codec.nodes, sources, strict=False) if at}
     graph = Graph(d, n, k, outputs, lines, assumed, names)
     if graph.nodes != codec.nodes or any(node.depth > limits.DEPTH for node in graph.nodes):
@@ -120,5 +126,14 @@ def store_circuit(circuit: c.Circuit, graph: Graph) -> Json:
     return _Codec(graph.nodes).encode(circuit)
 
 
-def load_circuit(data: Json, graph: Graph) -> c.Circuit:
-    return typing.cast(c.Circuit, _Codec(graph.nodes).decode(c.Circuit, data, "circuit"))
+def circuit_of(metadata: Metadata, graph: Graph) -> c.Circuit:
+    circuit: c.Circuit = _Codec(graph.nodes).decode(c.Circuit, metadata.circuit, "circuit")
+    limits.within(limits.LAYERS, circuit.layers, "the circuit has", "layers")
+    reads = [*circuit.outputs, *(view.read for view in circuit.views)]
+    used = {register for read in reads for register in read.atoms}.union(*(item.touches for item in circuit.body))
+    used |= {register for _, register in circuit.outside} | {held.register for held in circuit.holdings}
+    if len(circuit.registers) < 3 or not used <= set(circuit.registers) or circuit.width > len(metadata.channels):
+        raise InputError("the circuit uses registers or channels that the model does not have")
+    if any(not 0 <= view.start <= view.stop <= 2 * circuit.layers for view in circuit.views):
+        raise InputError("the circuit names a value at a time that the model does not have")
+    return circuit

@@ -6,12 +6,10 @@
 """
 
 from tfcompile.errors import CheckError
-from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.certificate import Evidence
-from tfcompile.format.checkpoint import Checkpoint, Output
+from tfcompile.format.checkpoint import Checkpoint
 from tfcompile.ir.circuit import Circuit
-from tfcompile.ir.program import Graph
-from tfcompile.ir.storage import load_circuit, load_graph
+from tfcompile.ir.storage import circuit_of, graph_of
 from tfcompile.kernel.arithmetic import precise
 from tfcompile.kernel.evidence import evidence
 from tfcompile.kernel.execution import Analysis, analyse
@@ -34,9 +32,8 @@ def check(checkpoint: Checkpoint) -> tuple[Circuit, Analysis]:
     weights, metadata = checkpoint.weights, checkpoint.metadata
     if metadata.layer_norm:
         raise CheckError("no bound covers LayerNorm")
-    graph = load_graph(metadata.graph)
-    circuit = load_circuit(metadata.circuit, graph)
-    _same_interface(graph, metadata.assumptions, metadata.outputs)
+    graph = graph_of(metadata)
+    circuit = circuit_of(metadata, graph)
     dtype = weights.embed.dtype.name
     analysis = analyse(Setting(graph, metadata.assumptions, dtype, attention=metadata.attention), circuit)
     for needed in analysis.setting.derivation.requirements:
@@ -48,10 +45,3 @@ def check(checkpoint: Checkpoint) -> tuple[Circuit, Analysis]:
     check_tensors(weights, WIRINGS[metadata.attention](circuit, graph.n, dtype), graph.d + graph.k)
     check_magnitudes(weights, analysis.findings.largest)
     return circuit, analysis
-
-
-def _same_interface(graph: Graph, assumptions: Assumptions, outputs: tuple[Output, ...]) -> None:
-    if (sizes := (graph.d, graph.n, graph.k)) != (assumed := (assumptions.d, assumptions.n, assumptions.k)):
-        raise CheckError(f"the graph has (d, n, k) = {sizes}, and the assumptions {assumed}")
-    if outputs != tuple(Output(output.name, output.form.width, output.scalar) for output in graph.outputs):
-        raise CheckError("the outputs that the metadata names are not the graph's")

@@ -16,6 +16,7 @@ from sympy import Expr
 
 from tfcompile.errors import ProgramError, Source
 from tfcompile.format import limits
+from tfcompile.format.assumptions import check_sizes
 from tfcompile.ir import graph as g
 
 
@@ -54,6 +55,9 @@ class Trace:
     open_steps: list[OpenStep] = field(default_factory=list)
     symbolic_counts: dict[g.Loop, Expr] = field(default_factory=dict)
     titles: dict[g.Node, str] = field(default_factory=dict)  # the outputs' names for choices and tests
+
+    def __post_init__(self) -> None:
+        check_sizes(self.d, self.n, self.k)
 
     def record(self, node: g.Node) -> None:
         if node.depth > limits.DEPTH:

@@ -127,6 +127,7 @@ def loop(
     count = None if steps is None else trace.whole("the number of steps", steps, 0)
     if not starts:
         fail("a loop needs a state to start from")
+    limits.within(limits.NESTING, len(trace.bodies) + 1, "the program nests", "loops")
     if count == 0:
         return starts
     kinds, known = [(v.form.per_row, v.label_read) for v in starts], len(trace.open_steps)

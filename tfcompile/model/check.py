@@ -14,7 +14,7 @@ from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.premises import premises, rest_on_choices
 from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
-from tfcompile.ir.storage import load_graph
+from tfcompile.ir.storage import graph_of
 from tfcompile.model.inputs import Batch
 
 
@@ -47,7 +47,7 @@ def check(metadata: Metadata, batch: Batch, run: Callable[[], Mapping[str, Any]]
 
     `run` gives the model's outputs, for an assumption that speaks of what the model chose.
     """
-    graph, (x, y, queries) = load_graph(metadata.graph), batch.numpy()
+    graph, (x, y, queries) = graph_of(metadata), batch.numpy()
     loops, shape = assumed_loops(metadata, graph), queries.shape[:2]
     if run is not None and queries.size and rest_on_choices(graph, loops):
         interpreter = as_chosen(graph, run(), (x, y, queries), lambda choice: np.inf)

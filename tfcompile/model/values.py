@@ -14,7 +14,7 @@ from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.weights import Array, Weights
 from tfcompile.ir.circuit import Repeat, View
 from tfcompile.ir.linear import entries
-from tfcompile.ir.storage import load_circuit, load_graph
+from tfcompile.ir.storage import circuit_of, graph_of
 
 _PARTS = {"heads": ("o",), "mlp": ("w2",), "both": ("o", "w2")}
 
@@ -22,8 +22,8 @@ _PARTS = {"heads": ("o",), "mlp": ("w2",), "both": ("o", "w2")}
 class Values:
     def __init__(self, metadata: Metadata, layers: int) -> None:
         self.attention, self.width, self.layers = metadata.attention, len(metadata.channels), layers
-        graph = load_graph(metadata.graph)
-        self.circuit = None if metadata.circuit is None else load_circuit(metadata.circuit, graph)
+        graph = graph_of(metadata)
+        self.circuit = None if metadata.circuit is None else circuit_of(metadata, graph)
         self.named = {name for name, _ in graph.names}
         self.views: dict[str, list[View]] = {}
         for view in self.circuit.views if self.circuit else ():

@@ -1,0 +1,71 @@
+"""Which columns are the features and which the labels: by header where there is one, and else by position."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfcompile.errors import InputError
+from tfcompile.format.weights import Array
+from tfcompile.interop.tables import numbers
+from tfcompile.interop.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Places in a table of context rows. `names` has the features' and then the labels', if anything names them."""
+
+    table: Table
+    features: list[int]
+    labels: list[int]
+    names: tuple[str, ...] | None
+
+
+def of_context(
+    table: Table, labels: Sequence[str] | None, k: int, d: int | None = None, known: tuple[str, ...] | None = None
+) -> Columns:
+    """The labels are the last k columns, unless they are named or `known` from the table that a model was made for."""
+    by_name, count = known is not None and table.has_header, len(table.names)
+    if count <= k and d is None:
+        found = "one column" if count == 1 else f"{count} columns"
+        raise InputError(f"{table.path} has {found}, and needs features and a label")
+    if d is not None and count != d + k:
+        raise _miscounted(table, count - k, d, known)
+    named = labels or (known[-k:] if known and by_name else ())
+    last = list(map(table.place, named)) or list(range(count - k, count))
+    features = list(map(table.place, known[:-k])) if known and by_name else [i for i in range(count) if i not in last]
+    if len({*features, *last}) < len(features) + len(last):
+        raise InputError(f"{table.path}: a label's column is named twice, or is one of the model's features")
+    own = tuple(table.names[place] for place in (*features, *last))
+    return Columns(table, features, last, own if table.has_header else known)
+
+
+def read_queries(table: Table, context: Columns) -> Array:
+    """The table may hold the labels too, which are not read."""
+    d, count, names = len(context.features), len(table.names), context.names
+    if table.has_header and names is not None:
+        features = count - sum(table.find(name) is not None for name in names[d:])
+        if features != d:
+            raise _miscounted(table, features, d, names)
+        return table.numbers(list(map(table.place, names[:d])))
+    if count not in (d, d + len(context.labels)):
+        raise _miscounted(table, count, d, None)
+    if d == 1 < count and table.separator == "," != context.table.separator and not table.has_header:
+        for row in (row for row, cells in enumerate(table.cells) if numbers.marks(",".join(cells))):
+            raise table.fault(row, 0, f"{','.join(table.cells[row])!r} may be one number or two", "add a header")
+    return table.numbers(range(d) if count == d else context.features)
+
+
+def _miscounted(table: Table, features: int, d: int, names: Sequence[str] | None) -> InputError:
+    """A column of text is the likeliest cause, and gets its own message."""
+    cause = f"{table.path} has {max(features, 0)} features, and the model was compiled for d = {d}"
+    if names is None or not table.has_header:
+        return InputError(cause)
+    places = [table.find(name) for name in names]
+    if extra := [place for place in range(len(table.names)) if place not in places]:
+        try:
+            table.numbers(extra)
+        except InputError as error:
+            return InputError(error.cause, f"{cause}; remove that column")
+    missing = [repr(name) for name, place in zip(names, places, strict=True) if place is None]
+    hints = [f"it lacks {', '.join(missing)}"] * bool(missing)
+    hints += [f"the model has no {', '.join(repr(table.names[place]) for place in extra)}"] * bool(extra)
+    return InputError(cause, "; ".join(hints))
