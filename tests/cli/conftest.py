@@ -15,6 +15,7 @@ def call(tmp_path, monkeypatch, capsys):
             main()
         out, err = capsys.readouterr()
         assert stopped.value.code == status, err
+        run.said = err
         return out if status == 0 else (out, err)
 
     return run

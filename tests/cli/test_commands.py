@@ -49,7 +49,6 @@ def test_a_row_outside_the_assumptions_is_answered_without_a_bound(call, data):
         ("query.csv", "a,b\n,2\n", "row 2, column 'a': the cell is empty"),
         ("query.csv", "a\n1\n", "1 features, and the model was compiled for d = 2"),
         ("query.csv", "a,c\n1,2\n", "no column 'b'"),
-        ("query.csv", "1.5,2\n1,2\n", "no header"),
         ("data.csv", "a,target,b\n1,2,3\n", "1 context rows, and the model was compiled for n = 15"),
         ("model", "not a model", "no tfcompile checkpoint"),
     ],

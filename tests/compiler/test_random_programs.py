@@ -9,7 +9,7 @@ from tfcompile import testing
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"functions": "heads"}, {"dtype": "float32"}, {"optimize": True}, {"attention": "softmax"}],
+    [{}, {"functions": "heads"}, {"dtype": "float32"}, {"optimize": True}, {"attention": "softmax", "reuse": False}],
     ids=lambda options: "-".join(options),
 )
 @settings(max_examples=2 * settings().max_examples)

@@ -37,10 +37,17 @@ def test_rows_outside_the_assumptions_have_no_bound():
         TransformerRegressor("lassoo").fit(X, y)
 
 
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_named_program_fits_an_intercept(rows):
+    X = np.random.default_rng(0).standard_normal((20, 2))
+    found = TransformerRegressor("ridge").fit(X[:rows], np.full(rows, 100.0)).predict(X[:3])
+    np.testing.assert_allclose(found, np.full(3, 100.0), strict=True)
+
+
 def test_probabilities_are_within_the_bound_of_scikit_learns():
     X, y = (part[50::2] for part in datasets.load_iris(return_X_y=True))
     X, y = X - X.mean(axis=0), np.where(y == 1, "no", "yes")
-    ours = TransformerClassifier("logistic", standardize=False).fit(X, y)
+    ours = TransformerClassifier("logistic", {"intercept": False}, standardize=False).fit(X, y)
     theirs = linear_model.LogisticRegression(C=10 / len(X), fit_intercept=False, tol=1e-12).fit(X, y)
     assert (np.abs(ours.predict_proba(X) - theirs.predict_proba(X)).max(axis=1) <= ours.error_bound(X)).all()
     assert ours.predict(X).tolist() == theirs.predict(X).tolist()

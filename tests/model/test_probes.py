@@ -72,6 +72,42 @@ def test_without_reuse_a_named_value_is_stored(attention):
         w = w - X.T @ (X @ w - y) / len(X) / (2 + t)
 
 
+@BOTH
+def test_without_reuse_the_model_computes_through_each_named_value(attention):
+    def program(data):
+        def step(w):
+            gradient = tfc.name(data.mean(tfc.name(data.x @ w - data.y, "residual") * data.x), "gradient")
+            return tfc.name(w - 0.5 * (gradient + 0.1 * w), "next")
+
+        merged = tfc.name(data.mean(data.x * data.x[0]), "merged") + data.mean(data.x * data.x[1])
+        return {"prediction": data.x @ tfc.iterate(step, steps=3), "other": merged}
+
+    model = tfc.compile(program, assume=models.SMALL, attention=attention, reuse=False)
+    X, y, _ = data = models.inside(model)
+    found, two_steps = model.activations(*data), ridge(attention, 2)[0](*data)
+    assert "next" in found and "nothing" not in found and tfc.verify(model)
+    for step, w in zip(model.steps("next"), iterates(X, y, 3)[1:], strict=True):
+        np.testing.assert_allclose(found["next", step.stop - 0.5][0, -1], w, atol=1e-8)
+        assert not found["residual", step.stop].any()
+    for name in ("residual", "gradient", "next"):
+        torch.testing.assert_close(model.ablate(name, model.steps(name)[0])(*data), two_steps, atol=1e-8, rtol=0)
+    with pytest.raises(tfc.InputError, match="only to be seen"):
+        model.ablate("merged")
+
+
+def test_a_slice_or_a_sum_is_not_mistaken_for_its_terms():
+    def program(data):
+        mean = tfc.name(data.mean(data.x), "mean")
+        return tfc.name(mean[0], "first") + tfc.name(data.x - mean, "stream")[1]
+
+    model = tfc.compile(program, assume=models.SMALL)
+    X, _, queries = data = models.inside(model)
+    assert model.channels["first"] == model.channels["mean"][:1]
+    np.testing.assert_allclose(model.ablate("first", torch.tensor(0))(*data), queries[:, 1] - X[:, 1].mean())
+    with pytest.raises(tfc.InputError, match=r"sum of other values\n.*x, mean"):
+        model.ablate("stream #2")
+
+
 def test_patterns():
     model, (X, y, queries) = ridge("relu")
     pattern, residuals = model.patterns(X, y, queries, 1), X @ iterates(X, y, 1)[1] - y
@@ -100,6 +136,7 @@ def test_ablating_a_step_skips_it(attention):
         (("ww",), "no value 'ww'.*\n.*try w"),
         (("x",), "nothing there writes x"),
         (("w", 4), "nothing there writes w"),
+        ((["w"],), "must be a string"),
         (("w", 5), "no layer 5"),
         (("w", None, "all"), "part must be"),
     ],

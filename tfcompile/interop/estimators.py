@@ -11,6 +11,7 @@ from tfcompile.errors import InputError
 from tfcompile.format.weights import Array
 from tfcompile.interop.extras import require
 from tfcompile.language.programs import shipped
+from tfcompile.language.tracing import parameters
 
 require("sklearn", "tfcompile.estimators")
 
@@ -43,11 +44,14 @@ class _Compiled(BaseEstimator):  # type: ignore[misc]
     def _compile(self, X: Array, labels: Array) -> Self:
         """`labels` is (problems, n): one model serves all of them."""
         program = self._default if self.program is None else self.program
-        params = ({"intercept": True} if self.program is None else {}) | dict(self.params or {})
+        program = shipped(program) if isinstance(program, str) else program
+        params = parameters(program, self.params)
+        if params.get("intercept") is False and "intercept" not in (self.params or {}):
+            params["intercept"] = True
         self.model_ = compile(
-            shipped(program) if isinstance(program, str) else program,
+            program,
             params,
-            like=(X, labels[..., None]),
+            like=(X[None], labels[..., None]),
             eps=self.eps,
             headroom=self.headroom,
             standardize=self.standardize,
@@ -61,14 +65,14 @@ class _Compiled(BaseEstimator):  # type: ignore[misc]
 
     def _inputs(self, X: Any) -> tuple[Array, Array, Array]:
         check_is_fitted(self)
-        return self.X_, self.y_[..., None], validate_data(self, X, reset=False, dtype=np.float64)
+        return self.X_[None], self.y_[..., None], validate_data(self, X, reset=False, dtype=np.float64)
 
     def _outputs(self, X: Any) -> Array:
         """(problems, rows)."""
         inputs = self._inputs(X)
         if self.model_.certificate is not None and not (found := self.model_.check(*inputs)):
-            count = int((~found.holds.all(axis=0)).sum())
-            message = f"{count} of {len(inputs[2])} rows have no bound; a larger headroom may cover them. {found}"
+            count, rows = int((~found.holds.all(axis=0)).sum()), len(inputs[2])
+            message = f"{count} of {rows} rows have no bound, and may be far off; raise headroom.\n{found}"
             warnings.warn(message, OutsideAssumptionsWarning, stacklevel=3)
         return np.asarray(self.model_(*inputs).detach().cpu().numpy())
 
@@ -80,7 +84,7 @@ class _Compiled(BaseEstimator):  # type: ignore[misc]
 
 
 class TransformerRegressor(RegressorMixin, _Compiled):  # type: ignore[misc]
-    """`program` is a function or a shipped name, by default ridge with an intercept. The rest is as in `tfc.compile`.
+    """`program` is a function or a shipped name, by default ridge; it gets any intercept. The rest is as in `tfc.compile`.
 
     After `fit`, `model_` is the transformer, and `X_` and `y_` are its context.
     """

@@ -329,6 +329,9 @@ class Holding:
     site: str
 
 
+STREAM = "stream"  # the name of all channels together, which no view has
+
+
 @dataclass(frozen=True)
 class View:
     """A read gives a named value from when `start` half-layers have run until `stop` have. For inspection too."""

@@ -25,6 +25,8 @@ def parameters(program: Program, given: Mapping[str, Any] | None) -> dict[str, A
     """The program's keyword parameters, with the defaults of those not given."""
     if not callable(program):
         raise InputError(f"a program is a function of `data`, not {program!r}")
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"params must be a dict of the program's parameters, not {given!r}")
     signature, given = inspect.signature(program), dict(given or {})
     try:
         bound = signature.bind(None, **given)

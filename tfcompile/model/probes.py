@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,12 +12,11 @@ from torch import Tensor
 
 from tfcompile.errors import InputError
 from tfcompile.format import limits
+from tfcompile.ir.circuit import STREAM
 from tfcompile.model.dense import DenseEngine, outputs_of, sequences
 from tfcompile.model.inputs import Batch
 from tfcompile.model.precision import full_precision
-from tfcompile.model.values import Values, whole_layers
-
-STREAM = "stream"
+from tfcompile.model.values import Values, listed, whole_layers
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,22 +34,26 @@ class Activations:
     def __getitem__(self, key: str | tuple[str, float]) -> Tensor:
         if not isinstance(key, tuple) or len(key) != 2:
             return torch.stack([self[str(key), layer] for layer in self.layers], dim=-3)
-        name, time = key[0], _time(key[1], self._values.layers)
+        name, time = str(key[0]), _time(listed(key[1])[0], self._values.layers)
         if time not in self._kept:
             raise InputError(f"layer {key[1]} was not kept", "add it to layers")
         if name not in (kept := self._kept[time]) and STREAM not in kept:
             raise InputError(f"{name} was not kept", "add it to names")
         return kept[name] if name in kept else _read(self._values, name, time, kept[STREAM])
 
+    def __iter__(self) -> Iterator[str]:
+        """The names that can be read."""
+        kept = next(iter(self._kept.values()))
+        return iter({**kept, **(self._values.views if STREAM in kept else {})})
+
     def __repr__(self) -> str:
         return f"<Activations at {len(self.layers):,} layers>"
 
 
 def activations(engine: DenseEngine, values: Values, batch: Batch, names: Any, layers: Any) -> Activations:
-    names = [STREAM] if names is None else [names] if isinstance(names, str) else list(names)
+    names = [STREAM] if names is None else listed(names)
     count, shape = values.layers, (*batch.shape, batch.queries.shape[1])
-    listed = range(count + 1) if layers is None else layers if isinstance(layers, Iterable) else [layers]
-    shown = [_time(layer, count) for layer in listed]
+    shown = [_time(layer, count) for layer in (range(count + 1) if layers is None else listed(layers))]
     times = set(range(2 * count + 1) if layers is None else shown)
     if not (names and times):
         raise InputError("names and layers must not be empty")

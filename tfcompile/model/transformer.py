@@ -179,7 +179,7 @@ class Transformer(nn.Module):
     def ablate(self, name: str, layers: int | Iterable[int] | None = None, part: str = "both") -> Transformer:
         """An uncertified copy in which these layers, or all, do not write this value: by "heads", "mlp" or "both"."""
         writing = self._values.writing(name, layers, part)
-        edited = edits.silenced(self.checkpoint(), self._values.channels(name), writing, name)
+        edited = edits.silenced(self.checkpoint(), self._values.own_channels(name), writing, name)
         return Transformer(edited).to(self.embed.device)
 
     def save(self, path: str | os.PathLike[str]) -> None:

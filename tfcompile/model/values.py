@@ -12,7 +12,7 @@ from tfcompile.errors import InputError
 from tfcompile.format.attention import STRIDES, model_time
 from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.weights import Array, Weights
-from tfcompile.ir.circuit import Repeat, View
+from tfcompile.ir.circuit import Register, Repeat, View, Write, descend
 from tfcompile.ir.linear import entries
 from tfcompile.ir.storage import circuit_of, graph_of
 
@@ -30,6 +30,8 @@ class Values:
             self.views.setdefault(view.name, []).append(view)
 
     def of(self, name: str) -> list[View]:
+        if not isinstance(name, str):
+            raise InputError(f"a name must be a string, not {name!r}")
         if name in self.views:
             return self.views[name]
         if name in self.named:
@@ -50,12 +52,27 @@ class Values:
         return matrix
 
     def channels(self, name: str) -> list[int]:
-        """Those of all its terms but a constant."""
-        views, circuit = self.of(name), self.circuit
-        assert circuit is not None
-        registers = dict.fromkeys(register for view in views for register in view.read.atoms)
-        varying = [register for register in registers if register is not circuit.registers[2]] or list(registers)
-        return [circuit.offsets[register] + i for register in varying for i in range(register.width)]
+        """Those that the value is read from, without the constant 1."""
+        used = np.any([self.matrix(view).any(axis=0) for view in self._distinct(name)], axis=0)
+        assert self.circuit is not None
+        one = self.circuit.offsets[self.circuit.registers[2]]
+        return [channel for channel in np.flatnonzero(used).tolist() if channel != one or used.sum() == 1]
+
+    def own_channels(self, name: str) -> list[int]:
+        """The same, for a value that can be removed without removing another, and whose removal matters."""
+        assert self.of(name) and self.circuit is not None
+        views, writes = self._distinct(name), (item for item in descend(self.circuit.body) if isinstance(item, Write))
+        terms: list[set[Register]] = [set(view.read.atoms) - {self.circuit.registers[2]} for view in views]
+        if max(map(len, terms)) > 1:
+            parts = [other for other, (view, *_) in self.views.items() if {*view.read.atoms} < terms[0]]
+            raise InputError(f"{name} is a sum of other values", f"ablate one of those: {', '.join(parts)}")
+        reads = [*self.circuit.outputs, *(read for write in writes for read in write.piece.reads)]
+        if self.named & {name.partition(" #")[0]} and not any(own & {*read.atoms} for own in terms for read in reads):
+            raise InputError(f"{name} is stored only to be seen: the compiler merged it into what is built on it")
+        return self.channels(name)
+
+    def _distinct(self, name: str) -> list[View]:
+        return list({view.read: view for view in self.of(name)}.values())
 
     def writing(self, name: str, layers: Any = None, part: str = "both") -> dict[int, list[str]]:
         """For each of the layers, which of o and w2 run while the value's channels are its own."""
@@ -95,9 +112,14 @@ class Values:
         return [range(end - length, end) for end, length in zip(ends, lengths, strict=True)]
 
 
+def listed(given: Any) -> list[Any]:
+    """One or several, perhaps in an array."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def whole_layers(layers: Any, count: int) -> list[int]:
-    listed = list(layers) if isinstance(layers, Iterable) else [layers]
-    for layer in listed:
+    for layer in (chosen := listed(layers)):
         if isinstance(layer, bool) or not isinstance(layer, numbers.Integral) or not -count <= int(layer) < count:
             raise InputError(f"there is no layer {layer!r}; the model's are 0 to {count - 1}")
-    return [int(layer) % count for layer in listed]
+    return [int(layer) % count for layer in chosen]

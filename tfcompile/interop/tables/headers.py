@@ -10,8 +10,8 @@ from tfcompile.interop.tables import numbers
 _SAMPLE = 100  # rows that show which columns hold numbers
 
 
-def find_header(cells: Array) -> tuple[int | None, int]:
-    """The row of names, if any, and the first row of data. No row of the grid is blank.
+def find_header(cells: Array, spaced: bool) -> tuple[int | None, int]:
+    """The row of names, if any, and the first row of data. No row is blank; `spaced` cells were split at spaces.
 
     Only a title may be skipped. A row that could be data counts as data, so that a fault in it is reported.
     """
@@ -25,10 +25,12 @@ def find_header(cells: Array) -> tuple[int | None, int]:
         has_number = any(map(numbers.marks, texts))
         if wide and (_are_names(row, numeric) or (header is None and _counts_from_zero(texts, cells[place + 1 :]))):
             header, start = place, place + 1
-        elif header is not None or (has_number and (wide or all(map(numbers.marks, texts)))):
+        elif wide and all(map(numbers.marks, row[numeric])):
             break
-        elif not has_number and start == place and texts[0].casefold() not in numbers.MISSING:
+        elif header is None and not has_number and start == place and texts[0].casefold() not in numbers.MISSING:
             start += 1
+    if header is None and start and filled[start - 1].sum() > 1 and not spaced:
+        header = start - 1  # too few names, as when commas are both the separator and the decimal mark
     return header, start
 
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import openpyxl
 import pandas
+from bs4 import UnicodeDammit
 
 from tfcompile.errors import InputError
 from tfcompile.format import limits
@@ -67,8 +67,8 @@ def _fits(rows: int, columns: int) -> None:
 
 
 def _from_text(content: bytes) -> Sheet:
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=9)
-    if decoded.best() is None or _NONE in (text := str(decoded.best())):
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup  # after any byte-order mark
+    if text is None or _NONE in text:
         raise InputError("is no text in UTF-8, UTF-16 or Windows-1252", "save it as CSV, .xlsx, .npy or .npz")
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     _fits(text.count("\n"), 1)
@@ -96,7 +96,8 @@ def _trimmed(cell: str) -> str:
 
 
 def _separator(lines: list[str]) -> str:
-    """The one that leaves the most digits inside numbers."""
+    """The one that leaves the most digits inside numbers, in the later lines, which no title is among."""
+    late = slice(2 * len(lines) // 3, None)
 
     def split(separator: str) -> list[list[str]]:
         if separator in (" ", _NONE):
@@ -104,11 +105,11 @@ def _separator(lines: list[str]) -> str:
         return [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
 
     def digits(rows: list[list[str]]) -> int:
-        cells = (cell for row in rows for cell in map(_trimmed, row) if numbers.marks(cell))
+        cells = (cell for row in rows[late] for cell in map(_trimmed, row) if numbers.marks(cell))
         return sum(sum(map(str.isdigit, cell)) for cell in cells)
 
     found = {separator: split(separator) for separator in (*_SEPARATORS, _NONE)}
-    splitting = [s for s in _SEPARATORS if 2 * sum(len(row) > 1 for row in found[s]) >= max(len(lines), 1)]
+    splitting = [s for s in _SEPARATORS if 2 * sum(len(row) > 1 for row in found[s][late]) >= max(len(lines[late]), 1)]
     best = max([*splitting, _NONE], key=lambda separator: digits(found[separator]))
     # Under a single name, 1,5 is one number.
     names = [row for row in found[best] if not all(numbers.marks(_trimmed(cell)) for cell in row)]

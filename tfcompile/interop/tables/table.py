@@ -94,7 +94,7 @@ def read_table(path: Path, of_queries: bool = False) -> Table:
     if names is None:
         filled = (cells != "").any(axis=1)
         cells, lines = cells[filled], lines[filled]
-        header, start = find_header(cells) if len(cells) else (None, 0)
+        header, start = find_header(cells, sheet.separator == " ") if len(cells) else (None, 0)
         used = (cells[start if header is None else header :] != "").any(axis=0)
         names = () if header is None else tuple(cells[header, used])
         cells, lines = cells[start:, used], lines[start:]

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from tfcompile.ir import graph as g
-from tfcompile.ir.circuit import Read, Register, View
+from tfcompile.ir.circuit import STREAM, Read, Register, View
 from tfcompile.ir.linear import single
 
 
@@ -14,7 +14,7 @@ class Namer:
         self.named: list[View] = []
         self._wanted: dict[Register, str] = {}
         self._given: dict[tuple[str, g.Loop | Read], str] = {}
-        self._uses: Counter[str] = Counter()
+        self._uses: Counter[str] = Counter([STREAM])
 
     def register(self, like: g.Node | g.Form, name: str) -> Register:
         register = Register(len(self.registers), like.width, like.per_row)

@@ -1,0 +1,161 @@
+import codecs
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tfcompile as tfc
+from tfcompile.interop.tables.columns import of_context, read_queries
+from tfcompile.interop.tables.table import read_table
+from tfcompile.interop.tables.writing import csv_text
+
+NAMES = ("größe", "µ", "y")
+ROWS = np.array([[1.5, -20.25, 3], [0.125, 1234.5, 0], [7, 1e-5, 1]])
+
+
+def read(content, folder):
+    (path := folder / "table").write_bytes(content.encode() if isinstance(content, str) else content)
+    table = read_table(path)
+    return table.names if table.has_header else None, table.numbers(range(len(table.names))).tolist()
+
+
+@settings(max_examples=12 * settings().max_examples)
+@given(
+    rows=st.lists(st.tuples(*[st.integers(-99, 99) | st.floats(-1e6, 1e6).map(lambda x: round(x, 2))] * 3), min_size=1),
+    style=st.sampled_from([",.", ";,", ";.", "\t.", "\t,", " .", " ,", "|."]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    cell=st.sampled_from(["{}", '"{}"', "  {} "]),
+    title=st.sampled_from([[], ["Measurements"], ["Résumé 2026", ""]]),
+    header=st.booleans(),
+    blank=st.sampled_from([[], [""], ["  "]]),
+)
+def test_a_table_saved_in_any_way_gives_its_numbers(
+    rows, style, encoding, ending, cell, title, header, blank, tmp_path
+):
+    separator, mark = style
+    lines = [NAMES] * header + [[str(value).replace(".", mark) for value in row] for row in rows]
+    lines = [text for line in lines for text in (separator.join(map(cell.format, line)), *blank)]
+    content = codecs.BOM_UTF16_BE * (encoding == "utf-16-be") + ending.join(title * header + lines).encode(encoding)
+    assert read(content, tmp_path) == (NAMES if header else None, [list(row) for row in rows])
+
+
+def saved(save):
+    save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def workbook(file):
+    book = openpyxl.Workbook()
+    book.active.append(["About this study"])
+    for row in (["A title"], [], NAMES, *ROWS.tolist()):
+        (book["data"] if "data" in book else book.create_sheet("data")).append([None, *row])
+    book.save(file)
+
+
+@pytest.mark.parametrize(
+    ("save", "names"),
+    [
+        (workbook, NAMES),
+        (lambda file: pandas.DataFrame(ROWS, columns=NAMES).to_excel(file), NAMES),
+        (lambda file: pandas.DataFrame(ROWS, columns=NAMES).to_csv(file), NAMES),
+        (lambda file: pandas.DataFrame(ROWS).to_csv(file, index=False), ("0", "1", "2")),
+        (lambda file: pandas.DataFrame(ROWS, columns=[0, 1, "y"]).to_csv(file, index=False), ("0", "1", "y")),
+        (lambda file: np.savetxt(file, ROWS, header="a b y"), ("a", "b", "y")),
+        (lambda file: np.savetxt(file, ROWS, header="a,b,y", delimiter=","), ("a", "b", "y")),
+        (lambda file: np.save(file, ROWS), None),
+        (lambda file: np.save(file, np.rec.fromarrays(ROWS.T, names="a,b,y")), ("a", "b", "y")),
+        (lambda file: np.savez(file, ROWS), None),
+        (lambda file: np.savez_compressed(file, y=ROWS[:, 2], X=ROWS[:, :2], X_query=ROWS[:1, :2]), None),
+        (lambda file: np.savez(file, a=ROWS[:, 0], b=ROWS[:, 1], y=ROWS[:, 2]), ("a", "b", "y")),
+    ],
+)
+def test_what_libraries_write(save, names, tmp_path):
+    assert read(saved(save), tmp_path) == (names, ROWS.tolist())
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ('a,b\n"1,234.5",1.234\n"2,000",2', [[1234.5, 1.234], [2000, 2]]),
+        ("a;b\n1.234,5;1,234\n2.000;2", [[1234.5, 1.234], [2000, 2]]),
+        ("a;b\n1 234,5;−1\n1'000;2", [[1234.5, -1], [1000, 2]]),
+        ("sep=;\na;b;\n1;2;\n;;\n3;4;", [[1, 2], [3, 4]]),
+        ("Study 7, by us\na,b\n1,2\n3,4", [[1, 2], [3, 4]]),
+        ("a\n1,5\n2,25", [[1.5], [2.25]]),
+    ],
+)
+def test_separators_that_the_table_explains(text, numbers, tmp_path):
+    assert read(text, tmp_path)[1] == numbers
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("Title\n\na,b\n1,2\n\n3,\n", "row 6, column 'b': the cell is empty"),
+        ("a,b,c\n1,x,2\n3,z,4", "row 2, column 'b': 'x' is not"),
+        ("a,b,c\nNA,NA,NA\n1,2,3\n4,5,6", "row 2, column 'a': 'NA' is not"),
+        ("1.5,x,2\n3,4,5\n6,7,8", "row 1, column 2: 'x' is not"),
+        ("1,,\n3,4,5\n6,7,8", "row 1, column 2: the cell is empty"),
+        (",,x,7\n3,4,5,1\n6,7,8,2", "row 1, column 1: the cell is empty"),
+        ("a,b\n1,2\n3,1e999", "row 3, column 'b': '1e999' is not a finite"),
+        ("a,b\n1,2\n3,1_0", "row 3, column 'b'"),
+        ("a,b\n1,2\nTotal,2", "row 3, column 'a'"),
+        ('a,b\n1.5,2\n3,"1,234"', "row 3, column 'b': '1,234' is ambiguous"),
+        ("a;b\n1,5;2\n3;1.234", "row 3, column 'b': '1.234' is ambiguous"),
+        ("a;b\n1;2\n3;1.234", "row 3, column 'b': '1.234' is ambiguous"),
+        ("a\tb\n1\t1,234", "row 2, column 'b': '1,234' is ambiguous"),
+        ("a;b\n1,5;2\n2.5;3", "row 3, column 'a': '2.5' is ambiguous"),
+        ("a,b\n1,2\n1,234,5\n3,4\n5,6", "row 3, column 3: '5' is under no name"),
+        ("a,b\n1,5,2,5\n3,5,4,5\n1,5,6,5", "row 2, column 3: '2' is under no name"),
+        ("a,a\n1,2", "the name 'a' again"),
+        ("a,b\n", "no rows of data"),
+        ("", "no rows of data"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "is no text"),
+        (b"PK\x03\x04 and no more", "cannot read"),
+        (saved(lambda file: np.save(file, [[1, np.nan]])), "row 1, column 2: 'nan'"),
+        (saved(lambda file: np.save(file, np.ones((2, 2, 2)))), "not (rows, columns)"),
+        (saved(lambda file: np.save(file, np.ones((2, 2), complex))), "real numbers"),
+        (saved(lambda file: np.save(file, np.ones((2, 2), object))), "cannot read"),
+    ],
+)
+def test_what_could_be_misread_is_refused(content, cause, tmp_path):
+    with pytest.raises(tfc.InputError) as refusal:
+        read(content, tmp_path)
+    assert cause in str(refusal.value)
+
+
+@settings(max_examples=8 * settings().max_examples)
+@given(st.text('0123,.;\t "\n\rae-#é', max_size=40) | st.binary(max_size=20))
+def test_any_content_gives_numbers_or_a_clear_error(tmp_path, content):
+    try:
+        assert np.isfinite(read(content, tmp_path)[1]).all()
+    except tfc.InputError as error:
+        assert str(tmp_path) in str(error)
+
+
+@pytest.mark.parametrize("query", ["B,a\n2,1", " A ;Y;b\n1;;2", "1,2", "1,0,2", "b\ta\ty\n2\t1\tunknown"])
+def test_queries_are_matched_by_name_or_else_by_place(query, tmp_path):
+    for name, text in (("data", "a,y,b\n5,6,7"), ("query", query)):
+        (tmp_path / name).write_text(text)
+    columns = of_context(read_table(tmp_path / "data"), ["Y"], 1)
+    assert read_queries(read_table(tmp_path / "query"), columns).tolist() == [[1, 2]]
+
+
+def test_one_feature_with_a_decimal_comma_is_not_taken_for_a_label(tmp_path):
+    for name, text in (("data", "a;y\n5,5;6"), ("query", "1,5\n2,5")):
+        Path(tmp_path, name).write_text(text)
+    with pytest.raises(tfc.InputError, match="'1,5' may be one number or two"):
+        read_queries(read_table(tmp_path / "query"), of_context(read_table(tmp_path / "data"), None, 1))
+
+
+@given(st.text('=+-@a ,;\t\r\n"', max_size=6), st.sampled_from(",;\t"))
+def test_no_cell_that_is_written_is_a_formula(name, separator):
+    rows = csv.reader(io.StringIO(csv_text([name, name], []), newline=""), delimiter=separator)
+    assert not any(cell.lstrip().startswith(tuple("=+-@")) for row in rows for cell in row)

@@ -1,0 +1,123 @@
+"""A loop as rounds of whole layers, whose last changes the states and clears the temporaries."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from tfcompile.compiler.lowering.pieces import by_heads, piece_of
+from tfcompile.compiler.lowering.scope import Scope
+from tfcompile.ir import circuit as c
+from tfcompile.ir import graph as g
+from tfcompile.ir.constants import UNIT, ZERO, is_irrational
+from tfcompile.ir.linear import Coefficient, Matrix, compose, single, zero
+
+_Last = tuple[c.Register, Coefficient, c.Piece, g.Form | None]  # a write in the last layer of a step
+
+
+@dataclass(frozen=True)
+class _Update:
+    """A state's next value: gain · outer(inside) + outside, or just `inside`."""
+
+    state: g.State
+    inside: g.Form
+    outside: g.Form
+    outer: g.Map | None = None
+    gain: Coefficient = UNIT
+
+    @staticmethod
+    def of(state: g.State, form: g.Form, uses: Counter[g.Node]) -> _Update:
+        moving = form.only(lambda atom: state.level in atom.free)
+        if len(moving.terms) == 1:
+            ((outer, gain),) = moving
+            if isinstance(outer, g.Map) and uses[outer] == 1 and not isinstance(gain, Matrix):
+                return _Update(state, outer.argument, form - moving, outer, gain)
+        return _Update(state, form, zero(form.width))
+
+
+def lower_loop(scope: Scope, loop: g.Loop) -> None:
+    name, carried = scope.shared.printer.name(loop), []
+    for index, start in enumerate(loop.starts):
+        result = g.Result(loop, index)
+        carried.append(scope.temporary(result, scope.shared.name(single(result))))
+        if start.terms:
+            copy = c.Bank(None, scope.read(start), "")
+            scope.write(scope.earliest(copy), carried[-1], UNIT, copy, start)
+    pool: list[c.Register] = []
+    rounds, named = [], [len(scope.shared.namer.named)]
+    for index, phase in enumerate(loop.phases, 1):
+        site = name if len(loop.phases) == 1 else f"{name} phase {index}"
+        site += f" in {scope.site}" if scope.site else ""
+        body = Scope(scope.shared, scope, loop.level, site, pool)
+        body.held = {single(state): register for state, register in zip(loop.states, carried, strict=True)}
+        layers = _step(body, loop, index - 1, carried)
+        named.append(len(scope.shared.namer.named))
+        rounds.append(c.Round(phase.count or scope.shared.counts.get(site, 1), layers, tuple(body.items), site))
+    touched = c.Repeat(0, loop, tuple(carried), tuple(rounds)).touches
+    time = max(scope.ready.get(register, 0) for register in touched)
+    scope.items.append(repeat := c.Repeat(time + time % 2, loop, tuple(carried), tuple(rounds)))
+    starts = itertools.accumulate((2 * part.count * part.layers for part in rounds), initial=repeat.time)
+    for places, times in zip(itertools.pairwise(named), itertools.pairwise(starts), strict=True):
+        scope.shared.namer.confine(range(*places), *times)
+    for index, register in enumerate(carried):
+        scope.ready[register] = repeat.end
+        scope.held[single(g.Result(loop, index))] = register
+
+
+def _step(scope: Scope, loop: g.Loop, index: int, carried: list[c.Register]) -> int:
+    """Every state changes in the body's last layer, whose MLP also clears the temporaries. Returns the layers."""
+    scope.enter(loop, index)
+    phase = loop.phases[index]
+    uses = Counter(atom for form in phase.updates for atom in form.atoms)
+    uses.update(atom for node in g.varying(phase.updates, loop.level) for form in node.operands for atom in form.atoms)
+    updates = [
+        _Update(state, form, zero(form.width)) if scope.named_in(form) else _Update.of(state, form, uses)
+        for state, form in zip(loop.states, phase.updates, strict=True)
+    ]
+    last: list[_Last] = []
+    for update, register in zip(updates, carried, strict=True):
+        watched = any(update.state in other.inside.atoms for other in updates if other is not update)
+        last += _update(scope, update, register, uses, watched)
+    scope.note_names(loop)
+    last += [(register, UNIT, c.Clear(), None) for register in scope.temporaries]
+    ends = [item.end for item in scope.items] + [scope.earliest(piece) + piece.attends for _, _, piece, _ in last]
+    mlp = max(ends, default=0) | 1
+    for register, gain, piece, form in last:
+        scope.write(mlp - piece.attends, register, gain, piece, form)
+    return (mlp + 1) // 2
+
+
+def _update(scope: Scope, update: _Update, register: c.Register, uses: Counter[g.Node], watched: bool) -> list[_Last]:
+    """Heads add straight into the state's register where they can: a·w + Δ is built as a·(w + Δ/a)."""
+    keep: Any = ZERO if scope.named_in(update.inside) else update.inside.coefficient(update.state)
+    added, own = zero(register.width), register
+    if not isinstance(keep, Matrix) and keep != 0 and not is_irrational(keep) and not watched:
+        added = update.inside.only(lambda atom: scope.level in atom.free and uses[atom] == 1 and by_heads(atom))
+    heads = [(compose(1 / keep, gain), piece_of(atom, scope), single(atom)) for atom, gain in added]
+    if heads and (pool := _pool(scope, update.state, register, heads[0][1])) is not None:
+        own = scope.temporary(update.state, f"{scope.shared.namer.registers[register]} before its MLP")
+        heads.append((UNIT, pool, g.form(update.state)))
+    writes: list[_Last] = [(own, *write) for write in heads]
+    rest = update.inside - added - g.form(update.state).times(keep, register.width)
+    if update.outer is not None:
+        argument = single(own).times(keep, update.inside.width) + scope.read(rest)
+        bank = c.Bank(update.outer.curve, argument, scope.site_of(update.outer))
+        writes += [(register, UNIT, c.Clear(), None), (register, update.gain, bank, single(update.outer))]
+        rest = update.outside
+    elif keep != 1 or own is not register:
+        writes.append((register, UNIT, c.Clear(), None))
+        writes += [(register, keep, c.Bank(None, single(own), ""), single(update.state))] if keep != 0 else []
+    return writes + ([(register, UNIT, c.Bank(None, scope.read(rest), ""), rest)] if rest.terms else [])
+
+
+def _pool(scope: Scope, state: g.State, register: c.Register, beside: c.Piece) -> c.Pool | None:
+    """Softmax heads round so much that copies of a state would drift apart. If that matters, a step pools them."""
+    products = (item.piece for item in scope.items if isinstance(item, c.Write) and isinstance(item.piece, c.Times))
+    mixed = any(register in product.sides[1].atoms for product in products)
+    if scope.shared.style.attention != "softmax" or not mixed or not isinstance(beside, c.Average):
+        return None
+    site = f"the copies of {scope.shared.printer.name(state)} in {scope.site}"
+    scope.shared.sites[site] = g.form(g.Mean(beside.rows, g.ONE, g.form(state)))
+    return c.Pool(beside.rows, (c.Weight(UNIT, None, (), scope.read(g.ONE), site),), single(register))

@@ -1,0 +1,195 @@
+"""Which register holds each value, and when it can be read."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tfcompile.compiler.lowering.names import Namer
+from tfcompile.compiler.style import Style
+from tfcompile.errors import CertificationError
+from tfcompile.ir import circuit as c
+from tfcompile.ir import graph as g
+from tfcompile.ir.choices import Branch, Given, Stage, innermost
+from tfcompile.ir.constants import UNIT
+from tfcompile.ir.linear import Coefficient, single
+from tfcompile.ir.printer import Printer
+from tfcompile.ir.program import Graph
+
+
+@dataclass
+class Lowering:
+    """What all scopes share."""
+
+    graph: Graph
+    printer: Printer
+    counts: Mapping[str, int]
+    style: Style
+    piece_of: Callable[[g.Node, Scope], c.Piece]
+    lower_loop: Callable[[Scope, g.Loop], None]
+    namer: Namer = field(default_factory=Namer)
+    outside: dict[g.Rows, c.Register] = field(default_factory=dict)
+    sites: dict[str, g.Form] = field(default_factory=dict)
+    holdings: list[c.Holding] = field(default_factory=list)
+    begun: set[g.Form] = field(default_factory=set)  # the values whose operands are being lowered
+    branch: Branch | None = None  # the one that is being lowered
+
+    @contextlib.contextmanager
+    def inside(self, branch: Branch | None) -> Iterator[None]:
+        before, self.branch = self.branch, branch
+        yield
+        self.branch = before
+
+    def name(self, form: g.Form) -> str:
+        """A value's or an output's name, where the form is all that varies in it."""
+        given = [
+            *((name, place.form) for name, place in self.graph.names),
+            *((o.name, o.form) for o in self.graph.outputs),
+        ]
+        named = (name for name, whole in given if whole.only(lambda atom: atom is not g.One()).ratio(form) == 1)
+        return next(named, self.printer.form(form))
+
+
+@dataclass
+class Scope:
+    """The top level, or one phase of a loop. Phases take their temporaries from a common `pool`."""
+
+    shared: Lowering
+    outer: Scope | None
+    level: int
+    site: str
+    pool: list[c.Register] = field(default_factory=list)
+    held: dict[g.Form, c.Register] = field(default_factory=dict)
+    items: list[c.Item] = field(default_factory=list)
+    temporaries: list[c.Register] = field(default_factory=list)
+    ready: dict[c.Register, int] = field(default_factory=dict)  # when each register written here can be read
+    gated: dict[tuple[g.Form, Branch], c.Register] = field(default_factory=dict)
+    names: list[tuple[str, g.Form]] = field(default_factory=list)  # that the program gives in this scope
+    kept: list[g.Form] = field(default_factory=list)
+
+    def read(self, form: g.Form) -> c.Read:
+        if (found := self.named_in(form)) is not None:
+            return single(self.hold(found[0])).times(found[1]) + self.read(form - found[0].times(found[1]))
+        if self.outer is not None and self.level not in g.free(form):
+            # A per-row difference that every step reads is stored once: its terms may be far larger than it is.
+            if form.per_row and sum(a.width == form.width and a is not g.One() for a in form.atoms) > 1:
+                return single(self.outer.hold(form))
+            return self.outer.read(form)
+        return single(self.hold(form)) if form in self.held else form.substitute(lambda a: single(self.hold(single(a))))
+
+    def hold(self, form: g.Form) -> c.Register:
+        """A register that holds the form, and that the current branch may read."""
+        if self.outer is not None and self.level not in g.free(form):
+            return self.outer.hold(form)
+        own = self.shared.branch if self.outer is not None else innermost(g.guards(form))
+        if form not in self.held:
+            node = form.atoms[0]
+            alone = form is single(node)
+            with self.shared.inside(node.branch.outer if alone and isinstance(node, Given) else own):
+                if alone and isinstance(node, g.Result):
+                    self.shared.lower_loop(self, node.loop)
+                else:
+                    self.shared.begun.add(form)
+                    piece = self.shared.piece_of(node, self) if alone else c.Bank(None, self.read(form), "")
+                    self.shared.begun.discard(form)
+                    self.held[form] = self._stored(piece, form, self.shared.name(form))
+                    if not isinstance(node, Stage | Branch):
+                        self._note(form)
+        return self.held[form] if own is self.shared.branch else self._let_in(form)
+
+    def enter(self, loop: g.Loop | None, phase: int) -> None:
+        """Without reuse, each named value gets a register, which all that is built on it then reads."""
+        self.names = [(name, at.form) for name, at in self.shared.graph.names if (at.loop, at.phase) == (loop, phase)]
+        forms = [form for _, form in self.names if form not in self.held and g.constants(form) is None]
+        kept = [*forms, *(self.outer.kept if self.outer else ())] * (not self.shared.style.reuse)
+        self.kept = sorted(kept, key=lambda form: -len(form.terms))
+
+    def note_names(self, loop: g.Loop | None) -> None:
+        for name, form in self.names:
+            if form in self.kept:
+                with self.shared.inside(self.shared.branch if loop else innermost(g.guards(form))):
+                    self.hold(form)
+            # In a step, the terms of a sum change at different times.
+            if (read := self._existing(form)) is not None and (loop is None or len(read.terms) == 1):
+                self.shared.namer.note(name, read, loop)
+
+    def named_in(self, form: g.Form) -> tuple[g.Form, Coefficient] | None:
+        """A kept value of which the form holds a multiple."""
+        for kept in (kept for kept in self.kept if kept not in self.shared.begun):
+            varying = kept.only(lambda atom: atom is not g.One())
+            if (scale := form.only(varying.atoms.__contains__).ratio(varying)) is not None:
+                return kept, scale
+            if len(kept.terms) == 1 and kept is single(atom := kept.atoms[0]) and atom in form.atoms:
+                return kept, form.coefficient(atom)
+        return None
+
+    def _existing(self, form: g.Form) -> c.Read | None:
+        """From the registers that there are, if they suffice."""
+        if self.outer is not None and self.level not in g.free(form):
+            return self.outer._existing(form)
+        if form in self.held:
+            return single(self.held[form])
+        found = {a: read for a in form.atoms if form is not single(a) and (read := self._existing(single(a)))}
+        return form.substitute(found.__getitem__) if len(found) == len(form.atoms) else None
+
+    def _note(self, form: g.Form) -> None:
+        self.shared.holdings.append(c.Holding(form, self.held[form], self.ready[self.held[form]], self.site))
+
+    def _stored(self, piece: c.Piece, form: g.Form, name: str) -> c.Register:
+        target = self.temporary(form, name)
+        self.write(self.earliest(piece), target, UNIT, piece, form)
+        return target
+
+    def _let_in(self, form: g.Form) -> c.Register:
+        """A copy of a value from outside the current branch."""
+        if (branch := self.shared.branch) is None:
+            raise CertificationError("a value of one branch is needed in another", "compute it before tfc.when")
+        if (form, branch) not in self.gated:
+            name = f"{self.shared.printer.form(form, True)}@{self.shared.printer.name(branch)}"
+            self.shared.sites[name] = form
+            with self.shared.inside(branch.outer):
+                gate = c.Gate(single(self.hold(form)), self.read(single(branch)), False, name)
+                self.gated[form, branch] = self._stored(gate, form, name)
+        return self.gated[form, branch]
+
+    def unit(self, piece: c.Piece) -> c.Register | None:
+        return None if self.shared.branch is None or isinstance(piece, c.Clear) else self.hold(g.ONE)
+
+    def temporary(self, like: g.Node | g.Form, name: str) -> c.Register:
+        spare = (
+            r for r in self.pool if (r.width, r.per_row) == (like.width, like.per_row) and r not in self.temporaries
+        )
+        if (register := next(spare, None)) is None:
+            self.pool.append(register := self.shared.namer.register(like, name))
+        self.temporaries.append(register)
+        return register
+
+    def earliest(self, piece: c.Piece) -> int:
+        needed = [*(register for read in piece.reads for register in read.atoms), *filter(None, [self.unit(piece)])]
+        time = max((self.ready.get(register, 0) for register in needed), default=0)
+        return time + (time % 2 == piece.attends)
+
+    def write(self, time: int, target: c.Register, gain: Coefficient, piece: c.Piece, form: g.Form | None) -> None:
+        printer, node = self.shared.printer, form.atoms[0] if form is not None and form.terms else None
+        if form is None or node is None:
+            label = f"clear {self.shared.namer.registers[target]}"
+        elif type(piece) is c.Bank and piece.curve is None:
+            label = f"copy {printer.form(form)}"
+        elif isinstance(piece, c.Pool):
+            label = f"pool the copies of {printer.form(form)}"
+        elif isinstance(piece, c.Gate):
+            label = f"let {printer.form(form)} into its branch"
+        elif isinstance(node, Stage | Branch):
+            label = printer.name(node)
+        else:
+            label = f"{printer.name(node)} = {printer.definition(node)}"
+        source = self.shared.graph.sources.get(node.choice if isinstance(node, Stage) else node) if node else None
+        self.items.append(c.Write(time, target, gain, piece, label, source, self.unit(piece)))
+        self.ready[target] = time + 1
+
+    def site_of(self, node: g.Node, within: g.Node | None = None) -> str:
+        names = [self.shared.printer.name(part) for part in (node, within) if part is not None]
+        site = " in ".join([*names, self.site] if self.site else names)
+        self.shared.sites[site] = single(node)
+        return site
