@@ -44,6 +44,13 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 
 
+def test_a_write_that_is_killed_leaves_the_old_file(path):
+    code = f"import os, tfcompile; os.fsync = lambda _: os.kill(os.getpid(), 9); tfcompile.load({str(path)!r})"
+    before = path.read_bytes()
+    assert subprocess.run([sys.executable, "-c", f"{code}.untie().save({str(path)!r})"]).returncode == -9
+    assert path.read_bytes() == before
+
+
 def rewrite(path, change):
     tensors = safetensors.numpy.load_file(path)
     with safe_open(path, framework="numpy") as file:

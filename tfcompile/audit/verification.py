@@ -60,8 +60,12 @@ def _read(path: "str | os.PathLike[str]") -> files.Checkpoint:
 
 
 def _compare(stored: Evidence, derived: Evidence) -> None:
-    """Every derived step is its lemma's instance, with its conditions met; so an equal stored step is one too."""
-    for kind in ("symbols", "steps", "conditions", "claims", "minimizers", "hypotheses"):
+    """Every derived step is its lemma's instance, with its conditions met; so an equal stored step is one too.
+
+    Another checker's steps are not compared. What it claims must still follow from this one's.
+    """
+    steps = ("symbols", "steps", "conditions", "claims") if stored.checker == derived.checker else ()
+    for kind in (*steps, "minimizers", "hypotheses"):
         theirs: Sequence[Any] = getattr(stored, kind)
         ours: Sequence[Any] = getattr(derived, kind)
         for index, (said, found) in enumerate(zip(theirs, ours, strict=False)):
@@ -72,6 +76,9 @@ def _compare(stored: Evidence, derived: Evidence) -> None:
             raise CheckError(f"the certificate has {len(theirs)} {kind}, and the checker derives {len(ours)}")
     if stored.margins != derived.margins:
         raise CheckError(f"the certificate states the margins {stored.margins}; the checker derives {derived.margins}")
+    kinds = [[(claim.output, claim.claim) for claim in each.claims] for each in (stored, derived)]
+    if kinds[0] != kinds[1]:
+        raise CheckError(f"the certificate makes the claims {kinds[0]}; the checker derives {kinds[1]}")
     for said, found in zip(stored.claims, derived.claims, strict=True):
         if said.value < found.value:
             raise CheckError(

@@ -4,8 +4,12 @@ import functools
 import itertools
 import math
 
+import numpy as np
+
 from tfcompile.errors import CertificationError, ToleranceError
 from tfcompile.format import limits
+from tfcompile.ir.curve import T
+from tfcompile.ir.interpreter import numeric
 from tfcompile.ir.plan import Table
 from tfcompile.kernel.arithmetic import above, precise
 from tfcompile.kernel.intervals import Unbounded, hull
@@ -28,6 +32,8 @@ def table(function: Smooth, low: float, high: float, error: float) -> Table:
     """A table within about `error` of the function on [low, high]."""
     values = function.values(hull(low, high))
     function.slopes(hull(low, high))
+    if (estimate := _fewest(function, low, high, error)) > 1.1 * limits.KNOTS:
+        raise TooManyKnots(function, low, high, error, estimate)
     rough = above(values.high - values.low) * 1e-4
     if error < rough / 100:  # the count grows as 1/√error, so a rough table shows a hopeless case at once
         estimate = len(table(function, low, high, rough).ramps) * math.sqrt(rough / error)
@@ -44,6 +50,16 @@ def table(function: Smooth, low: float, high: float, error: float) -> Table:
             if len(points) > limits.KNOTS:
                 raise TooManyKnots(function, low, high, error, 1.5 * limits.KNOTS)
     return interpolant(function, points, error)
+
+
+def _fewest(function: Smooth, low: float, high: float, error: float) -> float:
+    """∫√|f″| / √(8·error) from a sample. A narrow peak is left out, so this errs on the low side."""
+    low, high = np.clip([low, high], *(function.window or (low, high))).tolist()
+    points = np.random.default_rng(0).uniform(0, 1, 4096) * (high - low) + low
+    with np.errstate(all="ignore"):
+        bends = np.abs(numeric(function.formula.diff(T, 2), False)(points) + 0 * points)
+        roots = np.sort(np.sqrt(np.nan_to_num(bends, posinf=0)))[:-64]
+        return float(min(roots.sum() / len(points) * (high - low) / np.sqrt(8 * max(error, 1e-300)), 1e100))
 
 
 def _longest(function: Smooth, start: float, step: float, stop: float, error: float) -> float:

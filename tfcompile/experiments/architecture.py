@@ -7,8 +7,9 @@ import numpy as np
 
 from tfcompile.compiler.gaussian import gaussian
 from tfcompile.errors import InputError
+from tfcompile.format import limits
 from tfcompile.format.checkpoint import Checkpoint, Metadata, Output
-from tfcompile.format.weights import Array, Weights
+from tfcompile.format.weights import DTYPES, Array, Weights
 from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import store_graph
 from tfcompile.model.transformer import Transformer
@@ -28,7 +29,8 @@ class Architecture:
                 f"a model needs layers, and a width that its heads divide; not {self.layers} layers of width "
                 f"{self.width} with {self.heads} heads"
             )
-        if self.dtype not in ("float32", "float64"):
+        limits.within(limits.WEIGHTS, 6 * self.layers * self.width**2, "the model would have", "weights")
+        if self.dtype not in DTYPES:
             raise InputError(f"dtype must be 'float32' or 'float64', not {self.dtype!r}")
 
 

@@ -19,7 +19,7 @@ _CHUNK = 500
 
 @dataclass(frozen=True)
 class Score:
-    """`kind` is baseline, compiled or trained. `inside` is the share of episodes within a certificate's assumptions."""
+    """`kind` is baseline, compiled, edited or trained. `inside` is the share of episodes within the assumptions."""
 
     task: str
     n: int
@@ -57,12 +57,16 @@ def evaluate(
                 results.append(_run(model, chunk))
                 advance(1)
             predictions, inside = map(np.concatenate, zip(*results, strict=True))
-            kind = "trained" if model.metadata.training else "compiled"
+            kind = "trained" if model.metadata.training else "compiled" if _is_unedited(model) else "edited"
             scores += _scores(task, name, kind, episodes, predictions, inside if model.certificate else None)
         for name, predictor in predictors.items():
             scores += _scores(task, name, "baseline", episodes, predictor(episodes), None)
             advance(1)
     return scores
+
+
+def _is_unedited(model: Transformer) -> bool:
+    return model.weights().fingerprint() == model.metadata.fingerprint
 
 
 def _run(model: Transformer, episodes: Episodes) -> tuple[Array, Array]:

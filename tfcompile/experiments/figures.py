@@ -17,7 +17,7 @@ from tfcompile.errors import InputError
 from tfcompile.experiments.evaluation import RATE, Score
 from tfcompile.format.files import write_whole
 
-COLOURS = {"compiled": "#b4451f", "trained": "#1f5fa8", "baseline": "#9aa2ad"}
+COLOURS = {"compiled": "#b4451f", "edited": "#c98a1b", "trained": "#1f5fa8", "baseline": "#9aa2ad"}
 _FLOOR = 1e-4  # of a logarithmic axis
 
 
@@ -89,7 +89,7 @@ def _lines(axes: Any, panel: list[Score], measure: str) -> None:
     for score in sorted(panel, key=lambda score: score.n):
         methods.setdefault((score.method, score.kind), []).append(score)
     for (method, kind), line in methods.items():
-        style = {"baseline": ".-", "compiled": "D--", "trained": "s:"}[kind]
+        style = {"baseline": ".-", "compiled": "D--", "edited": "^-.", "trained": "s:"}[kind]
         label = method if kind == "baseline" else f"{method} ({kind})"
         values, errors = np.array([(score.value, score.standard_error) for score in line]).T
         errors = np.minimum(np.nan_to_num(errors, posinf=0), 0.9 * values)

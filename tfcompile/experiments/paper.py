@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from tfcompile.experiments.evaluation import Score, evaluate
 from tfcompile.experiments.tasks import Task, task
 from tfcompile.format.files import write_whole
 from tfcompile.ir.circuit import Repeat
+from tfcompile.language.programs import shipped
 from tfcompile.model.transformer import Transformer
 
 
@@ -34,7 +34,7 @@ class _Entry:
     optimize: bool = True
 
     def compiled(self, on: Task) -> Transformer:
-        program = getattr(import_module(f"tfcompile.programs.{self.name}"), self.name)
+        program = shipped(self.name)
         assume = for_program(program, self.params, {"d": on.d, "n": on.n})
         return compile(program, self.params, assume=assume, eps=self.eps, optimize=self.optimize)
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfcompile.errors import InputError
+from tfcompile.format import limits
+from tfcompile.format.assumptions import check_sizes
 from tfcompile.format.weights import Array
 
 SIGMAS = (0.1, 0.25, 0.5, 1.0)
@@ -49,6 +51,7 @@ class Task:
     def __post_init__(self) -> None:
         if self.d < (_NONZERO if self.name == "sparse" else 1) or self.n < 1:
             raise InputError(f"the task {self.name} cannot have d = {self.d} and n = {self.n}")
+        check_sizes(self.d, self.n, 1)
 
     def __str__(self) -> str:
         noisy = self.name == "noisy" or (self.name == "mixed_noise" and self.sigmas != SIGMAS)
@@ -61,6 +64,7 @@ class Task:
         """More episodes or more rows extend those of fewer."""
         if count < 1 or np.min(seed) < 0:
             raise InputError("the number of episodes must be at least 1, and the seed at least 0")
+        limits.within(limits.EPISODES, count * (self.n + 1) * (self.d + 1), "the episodes have", "numbers")
         streams = np.random.default_rng(seed).spawn(4 + self.n + 1)
         w, d = streams[0].standard_normal((count, self.d)) / math.sqrt(self.d), self.d
         if self.name == "sparse":

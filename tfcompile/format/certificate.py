@@ -64,3 +64,4 @@ class Evidence:
     minimizers: tuple[str, ...]  # the loops, by name, whose fixed points w_norm is assumed to bound
     margins: dict[str, float]  # that each choice keeps, by name
     hypotheses: tuple[str, ...]  # that the program states and nothing checks
+    checker: str  # its revision and its libraries' versions; only the same checker derives the same steps

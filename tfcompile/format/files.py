@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from pathlib import Path
 
 from tfcompile.errors import InputError
@@ -23,6 +24,8 @@ def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+                if target.exists():
+                    shutil.copymode(target, partial)
                 os.replace(partial, target)
             finally:
                 partial.unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 from tfcompile.errors import InputError
 
-FEATURES = 4_096
+FEATURES = 2_048
 ROWS = 2**22  # of a context
 CELLS = 2**25  # of a context or a table
 TABLE_BYTES = 2**29
@@ -12,6 +12,10 @@ WEIGHTS = 2**28  # entries of all tensors together, zeros included
 KNOTS = 50_000  # in one sum of ReLUs
 NODES = 20_000  # operations in a graph
 DEPTH = 400  # operations on one path through a graph
+TERMS = 1_024  # in one sum
+CONSTANT = 2**20  # entries of a program's matrix
+FOLDS = 256
+EPISODES = 2**29  # numbers in all episodes of one evaluation, or one batch of training
 NESTING = 8  # loops inside one another
 PHASES = 2_000  # steps of a loop whose body reads the step number
 UNROLLED = 256  # steps of a loop that is bounded step by step

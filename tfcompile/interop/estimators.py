@@ -84,7 +84,7 @@ class _Compiled(BaseEstimator):  # type: ignore[misc]
 
 
 class TransformerRegressor(RegressorMixin, _Compiled):  # type: ignore[misc]
-    """`program` is a function or a shipped name, by default ridge; it gets any intercept. The rest is as in `tfc.compile`.
+    """`program` is a function or a shipped name, by default ridge, with any intercept on. See `tfc.compile`.
 
     After `fit`, `model_` is the transformer, and `X_` and `y_` are its context.
     """

@@ -64,9 +64,25 @@ def _apply(name: str, arguments: list[Expr]) -> Expr:
         if exponent * max(sizes, default=1) > _POWER_BITS:
             raise InputError("a formula holds a power that is too large")
     try:
-        result = _OPERATIONS[name](*arguments)
+        if name == "Pow" and arguments[0].is_number and arguments[0].is_negative and not arguments[1].is_integer:
+            raise ValueError
+        if _is_huge(name, arguments):
+            raise InputError("a formula holds a constant that is too large, or too near 0")
+        # SymPy would try to order the arguments, which can take very long.
+        lazy = name in ("Max", "Min") and any(argument.free_symbols for argument in arguments)
+        result = _OPERATIONS[name](*arguments, **({"evaluate": False} if lazy else {}))
+    except InputError:
+        raise
     except (ValueError, TypeError, OverflowError):
         result = sympy.nan
-    if result.has(sympy.nan, sympy.zoo, sympy.oo, -sympy.oo, sympy.I):
+    if result.has(sympy.nan, sympy.zoo, sympy.oo, -sympy.oo, sympy.I) or (result.is_number and result.is_real is False):
         raise InputError(f"a formula applies {name} where it has no real value")
     return result
+
+
+def _is_huge(name: str, arguments: list[Expr]) -> bool:
+    """A tower of powers has more digits than any machine holds."""
+    if name not in ("exp", "sinh", "cosh", "sin", "cos", "Pow") or not all(part.is_number for part in arguments):
+        return False
+    *base, size = (abs(part.evalf(5)) for part in arguments)
+    return bool(size * (abs(sympy.log(base[0])) if base and base[0] else 1) > _POWER_BITS)

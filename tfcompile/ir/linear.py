@@ -112,6 +112,7 @@ class Linear(Interned, Generic[K]):
         limits.within(
             limits.WIDTH, max(self.width, *(atom.width for atom, _ in self.terms), 1), "a value has", "coordinates"
         )
+        limits.within(limits.TERMS, len(self.terms), "a sum has", "terms")
         for atom, c in self.terms:
             shape = (c.rows, c.columns) if isinstance(c, Matrix) else (atom.width, atom.width)
             if shape != (self.width, atom.width):

@@ -55,7 +55,10 @@ class _Codec(Codec):
             return c.Register(*self.decode(tuple[int, int, bool], data, where))
         if typing.get_origin(kind) is Linear:
             (atom,) = typing.get_args(kind)
-            return Linear(*self.fields(data, where, width=int, terms=tuple[tuple[atom, Expr | Matrix], ...]))  # type: ignore[valid-type]
+            width, terms = self.fields(data, where, width=int, terms=tuple[tuple[atom, Expr | Matrix], ...])  # type: ignore[valid-type]
+            if any(isinstance(term, g.Loop | choices.Branch) for term, _ in terms):
+                raise InputError(f"{where} takes a loop or a branch for a value")
+            return Linear(width, terms)
         if isinstance(kind, type) and issubclass(kind, g.Node):
             if type(data) is not int or not 0 <= data < len(self.nodes) or not isinstance(self.nodes[data], kind):
                 raise InputError(f"{where} does not name an earlier node of the right kind")

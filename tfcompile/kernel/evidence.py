@@ -2,6 +2,7 @@
 
 import decimal
 
+import flint
 import sympy
 from sympy import Expr
 
@@ -14,6 +15,7 @@ from tfcompile.kernel.arithmetic import Number, above, evaluate, precise, ration
 from tfcompile.kernel.derivation import Bound, reevaluate, support
 from tfcompile.kernel.execution import Analysis, Conclusion
 
+REVISION = 1  # rises with every change to the steps that a checkpoint gets
 _LONGEST = 60  # operations in a claim's formula, past which a part gets a symbol of its own
 _MEANS = {
     True: "its value at the exact fixed point of the program's step, which for a convex loss is the minimizer",
@@ -41,6 +43,7 @@ def evidence(analysis: Analysis, standardize: bool) -> stored.Evidence:
         tuple(map(analysis.setting.printer.name, analysis.findings.minimizers)),
         {analysis.setting.printer.name(node): float(margin) for node, margin in analysis.findings.margins.items()},
         tuple(hypothesis(analysis, loop) for loop in analysis.findings.hypotheses),
+        f"revision {REVISION}, sympy {sympy.__version__}, python-flint {flint.__version__}",
     )
 
 

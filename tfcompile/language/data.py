@@ -11,6 +11,7 @@ import numpy as np
 import sympy
 
 from tfcompile.errors import Source
+from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.language.context import current, fail, here
 from tfcompile.language.expressions import apply
@@ -100,6 +101,7 @@ class Data:
         count, rows = current().whole("the number of folds", count, 2), self.rows.indices
         if count > len(rows):
             fail(f"{count} folds need at least {count} rows, and there are {len(rows)}", "use fewer folds")
+        limits.within(limits.FOLDS, count, "the program asks for", "folds")
         fold = np.arange(len(rows)) % count
         return [(self._only(rows[fold != i], count), self._only(rows[fold == i], count)) for i in range(count)]
 

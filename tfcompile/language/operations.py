@@ -74,6 +74,6 @@ def seeded(shape: int | tuple[int, ...], seed: int = 0, scale: float = 1.0) -> A
     """A constant vector or matrix of normal draws, to six decimals. A seed gives the same draws in every release."""
     whole = ACTIVE.get(Trace(1, 1)).whole  # a reference may ask for them outside a program
     sizes = [whole("a constant's size", size, 1) for size in (shape if isinstance(shape, tuple) else [shape])]
-    limits.within(limits.CELLS, math.prod(sizes), "a constant has", "entries")
+    limits.within(limits.CONSTANT, math.prod(sizes), "a constant has", "entries")
     draws = np.random.RandomState(whole("a seed", seed, 0) % 2**32).standard_normal(sizes)
     return np.round(draws * float(at_least_zero("scale", scale)), 6)

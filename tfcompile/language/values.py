@@ -13,6 +13,7 @@ import sympy
 from sympy import Expr
 
 from tfcompile.errors import Source
+from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.ir.constants import UNIT, exact
 from tfcompile.ir.curve import RELU, Curve, T, curve
@@ -156,6 +157,8 @@ def lift(value: Any) -> Value:
     """A number, or a sequence of numbers and scalars, as a value."""
     if isinstance(value, Value):
         return value
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
+        limits.within(limits.WIDTH, len(value), "a value has", "coordinates")
     if hasattr(value, "tolist"):
         value = value.tolist()
     if not isinstance(value, list | tuple):
@@ -210,6 +213,12 @@ def _is_matrix(value: Any) -> bool:
 
 
 def _matrix_times(table: Any, vector: Value) -> Value:
+    limits.within(
+        limits.CONSTANT,
+        (getattr(table, "shape", None) or [len(table)])[0] * vector.form.width,
+        "a constant has",
+        "entries",
+    )
     rows = table.tolist() if hasattr(table, "tolist") else [list(row) for row in table]
     if vector.scalar or not rows or any(len(row) != vector.form.width for row in rows):
         fail(f"a matrix with rows of {len(rows[0]) if rows else 0} entries cannot multiply {vector!r}")

@@ -28,6 +28,10 @@ TRUSTED = (
     "That the model runs in IEEE arithmetic of its own precision: TF32 and autocast void the bound.",
     "That your data meets the assumptions; model.check and tfcompile run test them in floating point.",
 )
+OTHER_CHECKER = (
+    " Another version of the checker wrote this file's certificate. Its bounds hold, but its wording, formulas and "
+    "steps were not compared: quote those of this report."
+)
 SOFTMAX = "That softmax is computed by its definition, with an exp that is within 4 units in the last place."
 
 
@@ -119,6 +123,7 @@ def content(audit: Audit) -> dict[str, Any]:
     metadata, evidence, setting = audit.checkpoint.metadata, audit.evidence, audit.analysis.setting
     used = [lemma for lemma in lemmas.ALL.values() if any(step.lemma == lemma.name for step in evidence.steps)]
     cited = dict.fromkeys(citation for lemma in used for citation in catalog.citations(lemma))
+    same_checker = metadata.certificate is not None and metadata.certificate.checker == evidence.checker
     claims = [
         {
             "output": claim.output,
@@ -137,7 +142,7 @@ def content(audit: Audit) -> dict[str, Any]:
         "program": metadata.program,
         "params": metadata.params,
         **{key: claims[0][key] for key in ("claim", "statement", "bound", "formula")},
-        "caveat": CAVEAT,
+        "caveat": CAVEAT + OTHER_CHECKER * (not same_checker),
         "claims": claims,
         "assumptions": _assumptions(audit),
         "statistics": list(map(asdict, statements(audit))),
@@ -162,4 +167,5 @@ def content(audit: Audit) -> dict[str, Any]:
         "lemmas": list(map(_lemma, used)),
         "cited": list(map(asdict, cited)),
         "trusted": [*TRUSTED, *[SOFTMAX] * (metadata.attention == "softmax")],
+        "same_checker": same_checker,
     }
