@@ -1,19 +1,24 @@
 PYTHON ?= python3
 DEVICE ?= cpu
 BIN := .venv/bin
-READY := .venv/.installed
+CORE := .venv/.core
+READY := .venv/.dev
 DEMO := build/demo
 
-.PHONY: setup demo test lint bench sizes
+.PHONY: setup demo test lint bench sizes check-install
 
 setup: $(READY)
 
-$(READY): pyproject.toml constraints.txt
+$(CORE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+$(READY): $(CORE)
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
 	touch $@
 
-demo: $(READY)
+demo: $(CORE)
 	mkdir -p $(DEMO)
 	$(BIN)/tfcompile compile ridge -p lam=0.1 -p intercept=true --like docs/examples/diabetes.csv --standardize \
 		--eps 1e-6 -o $(DEMO)/ridge.safetensors
@@ -22,7 +27,10 @@ demo: $(READY)
 	head -n 6 $(DEMO)/predictions.csv
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
+
+check-install:
+	PYTHON=$(PYTHON) tests/check_install.sh
 
 bench: $(READY)
 	$(BIN)/python tests/benchmarks/run.py --device $(DEVICE)

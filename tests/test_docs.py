@@ -1,3 +1,4 @@
+import importlib
 import re
 import shlex
 import sys
@@ -5,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import tfcompile as tfc
 from tfcompile.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -49,5 +49,8 @@ def test_links_lead_somewhere():
                 )
 
 
-def test_every_public_name_loads():
-    assert all(getattr(tfc, name) is not None for name in tfc.__all__)
+@pytest.mark.parametrize("module", ["tfcompile", "tfcompile.estimators", "tfcompile.testing"])
+def test_the_public_names_are_those_listed(module):
+    rows = re.findall(rf"^\| `{module}`[^|]*\|(.*)$", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
+    listed, loaded = re.findall(r"`(\w+)`", "".join(rows)), importlib.import_module(module)
+    assert sorted(listed) == sorted(loaded.__all__) and all(hasattr(loaded, name) for name in listed)

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from tfcompile.language.choices import select, when
     from tfcompile.language.criteria import binary_labels, correlation_test, ramp, validate
     from tfcompile.language.data import Data
-    from tfcompile.language.evidence import at_minimum, log_det
     from tfcompile.language.expressions import apply
+    from tfcompile.language.likelihood import at_minimum, log_det
     from tfcompile.language.loops import iterate, repeat, stands_for
     from tfcompile.language.losses import Loss
     from tfcompile.language.notes import assume, name
@@ -53,7 +53,7 @@ _HOMES = {
     "language.choices": "select when",
     "language.criteria": "binary_labels correlation_test ramp validate",
     "language.data": "Data",
-    "language.evidence": "at_minimum log_det",
+    "language.likelihood": "at_minimum log_det",
     "language.expressions": "apply",
     "language.loops": "iterate repeat stands_for",
     "language.losses": "Loss losses",

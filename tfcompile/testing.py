@@ -1,6 +1,6 @@
 """Hypothesis strategies for testing your own programs, and the error that a certificate bounds."""
 
-from tfcompile.audit.errors import claim_errors
+from tfcompile.audit.distances import claim_errors
 from tfcompile.audit.inputs import Example
 from tfcompile.audit.strategies import assumptions, examples
 

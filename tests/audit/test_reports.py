@@ -10,7 +10,6 @@ import pytest
 
 import tfcompile as tfc
 from support import models
-from tfcompile.audit.progress import progress
 from tfcompile.audit.report.render import render, write_report
 
 HOSTILE = "<script>document.title='ran'</script> \\input{missing} $x_1$ %#& `|` [a](b) 日本\n\n# é"
@@ -108,7 +107,7 @@ def test_the_page_works_in_a_browser(audit, width, tmp_path):
     ],
 )
 def test_measured_error_stays_under_the_bound_at_every_layer(model):
-    (loop,), count = progress(tfc.verify(model()))
+    (loop,), count = convergence(tfc.verify(model()))
     assert count > 0 and len(loop.layers) >= 5
     assert all(error <= bound for error, bound in zip(loop.errors, loop.bounds, strict=True))
 

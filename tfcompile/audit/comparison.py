@@ -20,7 +20,6 @@ from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import circuit_of, graph_of
 from tfcompile.model.check import as_chosen
-from tfcompile.model.inputs import prepare
 from tfcompile.model.precision import full_precision
 from tfcompile.model.transformer import Transformer
 
@@ -57,7 +56,7 @@ class _Scope:
 
 def compare(model: Transformer, X: Any, y: Any, query: Any) -> list[Compared]:
     """For one data set and one query (d,). A named value that no channel holds is rebuilt from those that feed it."""
-    batch = prepare(X, y, np.reshape(query, (1, -1)), model.assumptions, model.metadata.standardize)
+    batch = model.batch(X, y, np.reshape(query, (1, -1)))
     if len(batch.x) != 1 or model.metadata.circuit is None:
         raise InputError("comparing needs one data set, and a model that was compiled from a program")
     graph, data = graph_of(model.metadata), batch.numpy()

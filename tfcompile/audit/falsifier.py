@@ -9,7 +9,7 @@ import hypothesis
 import numpy as np
 
 from tfcompile.audit import inputs, strategies
-from tfcompile.audit.errors import claim_errors
+from tfcompile.audit.distances import claim_errors
 from tfcompile.audit.inputs import Domain, Example, Recipe
 from tfcompile.errors import InputError
 from tfcompile.format.files import write_whole

@@ -105,4 +105,8 @@ def step_size(setting: Setting, probe: g.Loop, steps: int | None) -> Expr:
     bend, tuned = found
     least, most = (float(bend.lam) + float(end) for end in (bend.low, bend.high))
     size = 2 / (least + most) if tuned and least > 0 else 1 / most if most > 0 else 1.0
-    return sympy.Rational(str(decimal.Context(4, decimal.ROUND_DOWN).create_decimal(size * (1 - 1e-7))))
+    return just_below(size)
+
+
+def just_below(value: float, digits: int = 4) -> Expr:
+    return sympy.Rational(str(decimal.Context(digits, decimal.ROUND_DOWN).create_decimal(value * (1 - 1e-7))))

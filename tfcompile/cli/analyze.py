@@ -31,7 +31,7 @@ def command(
     import sympy
 
     from tfcompile.compiler.analyze import analyze
-    from tfcompile.compiler.sampling import all_symbolic
+    from tfcompile.compiler.stand_ins import all_symbolic
     from tfcompile.ir.typeset import latex as typeset
 
     function = options.program(program)

@@ -11,7 +11,7 @@ from sympy import Expr
 from tfcompile.bounds import planner
 from tfcompile.bounds.invariants import settle
 from tfcompile.bounds.step_sizes import refuse_without_minimizer
-from tfcompile.compiler import pipeline, resolve, sampling, sizes
+from tfcompile.compiler import pipeline, resolve, sizes, stand_ins
 from tfcompile.compiler.allocate import allocate
 from tfcompile.compiler.lower import lower
 from tfcompile.compiler.normalize import normalize
@@ -74,10 +74,10 @@ def analyze(
     open_eps = eps is None or bool(getattr(eps, "free_symbols", None))
     pipeline.check_eps(1 if open_eps else eps)
     style = Style(dtype, functions=functions)
-    params, assume = dict(params or {}), sampling.all_symbolic() if assume is None else assume
+    params, assume = dict(params or {}), stand_ins.all_symbolic() if assume is None else assume
     if not isinstance(assume, Assumptions):
         raise InputError(f"assume must be a tfc.Assumptions, not {assume!r}")
-    if not (open_eps or sampling.has_symbols(params, assume)):
+    if not (open_eps or stand_ins.has_symbols(params, assume)):
         return _of_model(
             pipeline.compile(program, params, assume=assume, eps=eps, dtype=dtype, functions=functions), output
         )
@@ -104,7 +104,7 @@ def _known(output: str, names: list[str]) -> str:
     return output
 
 
-def _traced(program: Program, found: sampling.Sampled) -> tuple[Graph, dict[Expr, Expr], dict[g.Loop, Expr]]:
+def _traced(program: Program, found: stand_ins.Sampled) -> tuple[Graph, dict[Expr, Expr], dict[g.Loop, Expr]]:
     """The graph with symbolic step sizes, the sample with those, and the loops whose steps are symbols."""
     d, n = [size if isinstance(size, Expr) else None for size in (found.symbolic.d, found.symbolic.n)]
     trace = Trace(found.numeric.d, found.numeric.n, found.numeric.k, dict(found.sample), d, n)
@@ -127,18 +127,18 @@ def _coefficients(graph: Graph) -> Counter[Any]:
 
 class _Symbolic:
     def __init__(self, program: Program, params: dict[str, Any], assume: Assumptions, beta: float, style: Style):
-        self.found = found = sampling.sampled(params, assume, beta, 13)
+        self.found = found = stand_ins.sampled(params, assume, beta, 13)
         graph, sample, symbolic_counts = _traced(program, found)
         if any(isinstance(node, LogDet) for node in graph.nodes):
             raise InputError("a log determinant's series depends on the numbers", "give every number, and eps")
         if isinstance(assume.d, Expr):
-            other = _traced(program, sampling.sampled(params, assume, beta, 17))[0]
+            other = _traced(program, stand_ins.sampled(params, assume, beta, 17))[0]
             if sizes.reshapes(graph) or _coefficients(graph) != _coefficients(other):
                 raise InputError(
                     "the program picks, joins or counts coordinates, so d must be a number", "give d a number"
                 )
         if isinstance(assume.n, Expr):
-            other = _traced(program, sampling.sampled(params, assume, beta, 13, 29))[0]
+            other = _traced(program, stand_ins.sampled(params, assume, beta, 13, 29))[0]
             if _coefficients(graph) != _coefficients(other):
                 raise InputError("the program counts some of the rows, so n must be a number", "give n a number")
         sample |= {_APPROXIMATION: sympy.Rational(1, 10**9)} | dict.fromkeys(sizes.MEANINGS, sympy.Integer(100))

@@ -1,4 +1,4 @@
-"""Assumptions measured on example data, and the check that some data can meet given ones."""
+"""Assumptions measured on example data."""
 
 import math
 from dataclasses import replace
@@ -15,7 +15,7 @@ from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
 from tfcompile.ir import measure
 from tfcompile.ir.interpreter import Interpreter
-from tfcompile.ir.linear import entries, single
+from tfcompile.ir.linear import single
 from tfcompile.ir.program import Graph
 from tfcompile.kernel.descent import match
 from tfcompile.kernel.setting import Setting
@@ -68,32 +68,3 @@ def minimizer_norms(trace: Trace, raw: Graph, x: Array, y: Array, assumptions: A
     if not all(map(np.any, taken)) and not any(is_flat(setting, step) for step in steps):
         return np.full(len(x), np.inf)
     return np.asarray(np.max(np.where(taken, [measure.minimizer_norm(solver, loop) for loop in descents], 0), axis=0))
-
-
-def refuse_impossible(setting: Setting) -> None:
-    """A bound under assumptions that no data meets would be true and worthless."""
-    if setting.spectrum is None:
-        return
-    least, most = map(float, setting.spectrum)
-    for features, rows in setting.graph.fits:
-        varying = {i for atom, c in features if atom is not g.One() for i, _, _ in entries(c, atom.width)}
-        for i, _, value in entries(features.coefficient(g.One()), 1):
-            if value != 0 and i not in varying and not least <= float(value) ** 2 <= most:
-                raise InputError(
-                    f"no data meets the assumptions: a constant feature puts {float(value) ** 2:g} between the "
-                    f"least and the greatest eigenvalue, and the spectrum is [{least:g}, {most:g}]",
-                    "give the spectrum of the features with their constant",
-                )
-        if least > 0 and rows.count < features.width:
-            raise InputError(
-                f"the spectrum's low end is {least:g}, but a fit's {rows.count} rows of {features.width} features "
-                "always have the eigenvalue 0",
-                "set the low end to 0",
-            )
-        if features is single(g.Features(setting.graph.d)) and least * features.width > float(setting.x_norm) ** 2 * (
-            1 + 1e-12
-        ):
-            raise InputError(
-                f"no data meets the assumptions: {features.width} eigenvalues of at least {least:g} need "
-                f"rows of norm {math.sqrt(least * features.width):.4g}, and x_norm is {float(setting.x_norm):g}"
-            )

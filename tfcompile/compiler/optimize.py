@@ -4,15 +4,13 @@ The new loop only stands for the old one, which stays in the graph as its meanin
 """
 
 import contextlib
-import decimal
 import math
 from collections.abc import Callable, Mapping
 
 import sympy
-from sympy import Expr
 
 from tfcompile.bounds.planner import first_fitting, plan
-from tfcompile.bounds.step_sizes import Guessing, curvature_for, has_one_basin, is_flat
+from tfcompile.bounds.step_sizes import Guessing, curvature_for, has_one_basin, is_flat, just_below
 from tfcompile.compiler.lower import lower
 from tfcompile.compiler.target import Target
 from tfcompile.errors import CertificationError, ToleranceError
@@ -33,10 +31,6 @@ from tfcompile.kernel.objective import proximal_map
 from tfcompile.kernel.setting import Setting
 
 _RETRIES = 3
-
-
-def _rounded(value: float, digits: int = 4) -> Expr:
-    return sympy.Rational(str(decimal.Context(digits, decimal.ROUND_DOWN).create_decimal(value * (1 - 1e-7))))
 
 
 class _Rewriter:
@@ -68,7 +62,7 @@ class _Rewriter:
         (x, rows), ranges = solved.fit, Guessing(self.setting)
         size = min(float(solution_size(ranges, solved, "the loop")), float(self.setting.w_norm or math.inf))
         low, high = (float(end) + float(solved.lam) for end in ranges.spectrum(x, rows))
-        eta = _rounded(2 / (low + high), 7)
+        eta = just_below(2 / (low + high), 7)
         c, rate, lefts = 1 - eta * solved.lam, max(1 - float(eta) * low, float(eta) * high - 1, 1e-3), [size]
         if not (rate < 1 and c > 0):
             return None
@@ -95,7 +89,7 @@ class _Rewriter:
             return None
         bend, size = found[0], float(setting.w_norm or setting.y_abs)
         low, high = (float(bend.eta) * (float(bend.lam) + float(end)) for end in (bend.low, bend.high))
-        states, starts, factor = momentum.states_of(source), source.starts * 2, _rounded(1 / max(high, 1e-300))
+        states, starts, factor = momentum.states_of(source), source.starts * 2, just_below(1 / max(high, 1e-300))
         if is_flat(setting, step.descent):
             eta = float(bend.eta) * float(factor)
             count = math.ceil(self.effort * 1.02 * size * math.sqrt(2 / (eta * self.eps)))
@@ -104,7 +98,7 @@ class _Rewriter:
             phases = (g.Phase(1, momentum.updates_of(step, factor, b, None)[0]) for b in momentum.schedule(count))
             loop = g.Loop(states, starts, tuple(phases), None, None, g.Aim(0, result, (factor,)))
             return Agreed(g.form(g.Result(loop, 0)), g.Rows(((0, setting.graph.n, 1),)))
-        if low <= 0 or (q := _rounded(math.sqrt(low * float(factor)))) > 0.5:
+        if low <= 0 or (q := just_below(math.sqrt(low * float(factor)))) > 0.5:
             return None
         steps = 2 * math.log(max(2 * size * self.reach / q, 2)) / float(q)
         if steps * -math.log(max(abs(1 - low), abs(1 - high), 1e-9)) > math.log(max(size * self.reach, 2)):

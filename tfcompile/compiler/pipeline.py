@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tfcompile.bounds import sampled
+from tfcompile.bounds import uncertified
 from tfcompile.bounds.planner import plan
 from tfcompile.bounds.step_sizes import refuse_without_minimizer
 from tfcompile.compiler import gaussian, resolve
 from tfcompile.compiler import like as examples
 from tfcompile.compiler.allocate import allocate
 from tfcompile.compiler.emit import emit
+from tfcompile.compiler.feasibility import refuse_impossible, refuse_unserved
 from tfcompile.compiler.lower import lower, sites
 from tfcompile.compiler.normalize import normalize
 from tfcompile.compiler.optimize import estimated_layers, optimized
@@ -30,7 +31,7 @@ from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.checkpoint import Checkpoint, Metadata, Output
 from tfcompile.format.weights import Array
 from tfcompile.ir.circuit import Circuit
-from tfcompile.ir.graph import Attend, deep_recursion
+from tfcompile.ir.graph import deep_recursion
 from tfcompile.ir.program import Graph
 from tfcompile.ir.storage import store_circuit, store_graph
 from tfcompile.kernel.checker import WIRINGS, certify
@@ -80,8 +81,8 @@ def compile(
         trace, raw, assumptions = _traced(program, params, data, assume, headroom)
         graph, _ = normalize(raw, resolve.from_assumptions(trace, assumptions))
         target = Target(assumptions, style)
-        examples.refuse_impossible(target.setting(graph))
-        _refuse_unserved(graph, style)
+        refuse_impossible(target.setting(graph))
+        refuse_unserved(graph, style)
         graph = with_series(graph, target.setting(graph))
         if eps is None:
             data = (
@@ -131,9 +132,9 @@ def _certifiable(graph: Graph, target: Target, eps: float, optimize: bool) -> tu
 
 
 def _uncertified(graph: Graph, data: Examples, style: Style) -> Circuit:
-    recorder = sampled.record(graph, *data, data[0][:, :32])
-    circuit = lower(graph, sampled.counts(lower(graph, {}, style), recorder), style)
-    return sampled.planned(graph, circuit, sites(graph, style), recorder, style.attention)
+    recorder = uncertified.record(graph, *data, data[0][:, :32])
+    circuit = lower(graph, uncertified.counts(lower(graph, {}, style), recorder), style)
+    return uncertified.planned(graph, circuit, sites(graph, style), recorder, style.attention)
 
 
 def _warn_if_far(model: Transformer, graph: Graph, data: Examples) -> None:
@@ -154,16 +155,6 @@ def _warn_if_far(model: Transformer, graph: Graph, data: Examples) -> None:
 def check_eps(eps: Any) -> None:
     if isinstance(eps, bool) or not isinstance(eps, numbers.Real) or not 0 < float(eps) < math.inf:
         raise InputError(f"eps must be a number above 0, not {eps!r}")
-
-
-def _refuse_unserved(graph: Graph, style: Style) -> None:
-    for node in graph.nodes if style.attention == "softmax" else ():
-        if isinstance(node, Attend) and node.score is None:
-            raise CertificationError(
-                "softmax heads attend linearly, so they cannot apply a function to the score of two per-row values",
-                "use attention='relu'",
-                graph.sources.get(node),
-            )
 
 
 def _examples(like: Any, standardize: bool) -> Examples | None:

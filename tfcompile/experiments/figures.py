@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tfcompile.audit.progress import Progress
+from tfcompile.audit.convergence import Convergence
 from tfcompile.errors import InputError
 from tfcompile.experiments.evaluation import RATE, Score
 from tfcompile.format.files import write_whole
@@ -104,7 +104,7 @@ def _lines(axes: Any, panel: list[Score], measure: str) -> None:
     axes.legend(fontsize=8, ncols=2, framealpha=0.85, edgecolor="none")
 
 
-def of_depths(loops: dict[str, Progress]) -> Figure:
+def of_depths(loops: dict[str, Convergence]) -> Figure:
     figure, grid = _grid(len(loops), 3.4)
     for axes, (title, loop) in zip(grid, loops.items(), strict=True):
         axes.plot(loop.layers, loop.bounds, ".-", color=COLOURS["compiled"], label="certified bound")

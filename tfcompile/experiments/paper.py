@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from tfcompile.audit.convergence import Convergence, of_loop
 from tfcompile.audit.inputs import Example
-from tfcompile.audit.progress import Progress, of_loop
 from tfcompile.audit.verification import verify
 from tfcompile.compiler.gaussian import for_program
 from tfcompile.compiler.pipeline import compile
@@ -66,7 +66,7 @@ def _comparisons(d: int) -> dict[str, list[tuple[list[Task], list[_Entry], list[
     }
 
 
-def _depths(d: int, count: int, seed: int) -> dict[str, Progress]:
+def _depths(d: int, count: int, seed: int) -> dict[str, Convergence]:
     entries = {
         "logistic, 200 steps without a penalty": ("classification", _Entry("logistic", {"lam": 0, "steps": 200}, 1e-2)),
         "ridge, towards its minimizer": ("linear", _Entry("ridge", {"lam": 0.1}, 1e-6, optimize=False)),

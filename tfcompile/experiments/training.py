@@ -44,7 +44,7 @@ class Regime:
 
 
 @dataclass(frozen=True)
-class Setting:
+class Preset:
     d: int
     n: int | None
     architecture: Architecture
@@ -52,8 +52,8 @@ class Setting:
 
 
 SETTINGS = {
-    "paper": Setting(20, None, Architecture(12, 64, 8, layer_norm=True), Regime(300_000, 64, 1e-4, anneal=False)),
-    "small": Setting(5, 10, Architecture(4, 32, 4, layer_norm=False), Regime(8_000, 64, 3e-3, anneal=True)),
+    "paper": Preset(20, None, Architecture(12, 64, 8, layer_norm=True), Regime(300_000, 64, 1e-4, anneal=False)),
+    "small": Preset(5, 10, Architecture(4, 32, 4, layer_norm=False), Regime(8_000, 64, 3e-3, anneal=True)),
 }
 
 

@@ -13,7 +13,6 @@ from tfcompile.errors import InputError
 from tfcompile.format import limits
 
 Array = NDArray[Any]
-ATTENTION, MLP = ("q", "k", "v", "o"), ("w1", "w2")
 DTYPES = ("float64", "float32")
 
 
@@ -65,7 +64,7 @@ def _norm(matrix: Array) -> float:
 
 
 def _block_norm(block: Mapping[str, Array]) -> float:
-    total = sum(_norm(block[part]) for part in MLP if part in block)
+    total = sum(_norm(block[part]) for part in ("w1", "w2") if part in block)
     if "q" in block:
         total += max(map(_norm, (*block["q"], *block["k"])))
         total += sum(_norm(o[o.any(axis=1)] @ v[:, v.any(axis=0)]) for o, v in zip(block["o"], block["v"], strict=True))

@@ -17,7 +17,7 @@ from tfcompile.ir.constants import UNIT, ZERO, tidy
 from tfcompile.ir.linear import Matrix, entries, zero
 
 
-class Source(NamedTuple):
+class Forcing(NamedTuple):
     """A term that the loop does not change: the form itself, or if `pulled`, mean(form · z)."""
 
     form: g.Form
@@ -25,7 +25,7 @@ class Source(NamedTuple):
 
 
 Polynomial: TypeAlias = tuple[Expr, ...]  # in s, from the constant on
-Row: TypeAlias = dict[int | Source, Polynomial]  # what each state, by its index, and each source is multiplied by
+Row: TypeAlias = dict[int | Forcing, Polynomial]  # what each state, by its index, and each source is multiplied by
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Affine:
     steps: list[list[Row]]  # for each phase and each state
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[Forcing]:
         rows = itertools.chain(self.starts, *self.steps)
-        return list(dict.fromkeys(key for row in rows for key in row if isinstance(key, Source)))
+        return list(dict.fromkeys(key for row in rows for key in row if isinstance(key, Forcing)))
 
     def feeding(self, index: int) -> list[int]:
         """A state, and then all that it depends on in the first phase."""
@@ -58,7 +58,7 @@ class Solution:
 
     fit: tuple[g.Form, g.Rows]
     lam: Expr
-    sources: dict[Source, Expr]
+    sources: dict[Forcing, Expr]
 
 
 class _Nonlinear(Exception):
@@ -84,7 +84,7 @@ def solution(result: g.Result) -> Solution | None:
     if len(states := found.feeding(result.index)) > 4:
         return None
 
-    def matrix(keys: list[int] | list[Source]) -> sympy.Matrix:
+    def matrix(keys: list[int] | list[Forcing]) -> sympy.Matrix:
         rows = [found.steps[0][state] for state in states]
         return sympy.Matrix(
             len(rows), len(keys), lambda j, i: sum(c * s**k for k, c in enumerate(rows[j].get(keys[i], ())))
@@ -161,7 +161,7 @@ def _source(form: g.Form, pulled: bool) -> Row:
         return {}
     lead = next(iter(entries(form.terms[0][1], 1)))[2]
     lead = lead if lead.is_nonzero else UNIT
-    return {Source(form.times(1 / lead), pulled): (lead,)}
+    return {Forcing(form.times(1 / lead), pulled): (lead,)}
 
 
 def _add(total: Row, row: Row, factor: Expr) -> None:

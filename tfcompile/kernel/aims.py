@@ -6,7 +6,7 @@ from tfcompile.errors import CertificationError
 from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.kernel import lemmas
-from tfcompile.kernel.affine import Affine, Row, Solution, Source, affine, solution
+from tfcompile.kernel.affine import Affine, Forcing, Row, Solution, affine, solution
 from tfcompile.kernel.arithmetic import above, below, evaluate
 from tfcompile.kernel.derivation import Bound
 from tfcompile.kernel.descent import Curvature, curvature, match
@@ -16,7 +16,7 @@ from tfcompile.kernel.setting import Setting
 from tfcompile.kernel.transfers import Polynomials, Recurrence, transfers
 
 
-def source_size(ranges: Ranges, source: Source, fit: tuple[g.Form, g.Rows] | None) -> Bound:
+def source_size(ranges: Ranges, source: Forcing, fit: tuple[g.Form, g.Rows] | None) -> Bound:
     """Along an eigenvector, mean(e·z) is √s times a coordinate of e, so for a pulled source e's size counts."""
     return ranges.rms(source.form, fit[1]) if source.pulled and fit else ranges.size(source.form)
 
@@ -40,7 +40,7 @@ def recurrence_of(
     found: Affine, setting: Setting, ends: tuple[Bound, Bound], counts: Sequence[int], started: bool
 ) -> Recurrence:
     """In floats; unless `started`, from 0."""
-    keys: list[int | Source] = [*range(len(found.starts)), *found.sources]
+    keys: list[int | Forcing] = [*range(len(found.starts)), *found.sources]
 
     def numbers(rows: list[Row]) -> Polynomials:
         return tuple(tuple(tuple(map(setting.number, row.get(key, ()))) or (0.0,) for key in keys) for row in rows)

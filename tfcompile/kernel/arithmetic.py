@@ -1,5 +1,6 @@
 """Formulas evaluated without unaccounted error: in exact rationals where possible, else in Arb's balls."""
 
+import decimal
 import functools
 import math
 import operator
@@ -52,6 +53,10 @@ def above(value: Number) -> float:
 
 def below(value: Number) -> float:
     return 0.0 - above(-value)
+
+
+def rounded_up(value: float, digits: int) -> float:
+    return float(decimal.Context(digits, decimal.ROUND_CEILING).create_decimal(value))
 
 
 def _power(base: Number, exponent: Number) -> Number:

@@ -1,7 +1,5 @@
 """Writes an analysis out as a certificate: its steps, and each claim as a sentence and a readable formula."""
 
-import decimal
-
 import flint
 import sympy
 from sympy import Expr
@@ -11,7 +9,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Choice, Test
 from tfcompile.ir.formulas import to_tree
 from tfcompile.kernel import lemmas
-from tfcompile.kernel.arithmetic import Number, above, evaluate, precise, rational
+from tfcompile.kernel.arithmetic import Number, above, evaluate, precise, rational, rounded_up
 from tfcompile.kernel.derivation import Bound, reevaluate, support
 from tfcompile.kernel.execution import Analysis, Conclusion
 
@@ -66,25 +64,21 @@ def _claim(analysis: Analysis, found: Conclusion, step: int, standardize: bool) 
     return stored.Claim(found.output, found.claim, sentence, claimed(found.bound), step, tree, symbols, shares)
 
 
-def _rounded_up(bound: Bound, digits: int) -> float:
-    return float(decimal.Context(digits, decimal.ROUND_CEILING).create_decimal(float(bound)))
-
-
 def claimed(bound: Bound) -> float:
     """Ten digits, so that another machine's last bits do not change what a certificate claims."""
-    return _rounded_up(bound, 10)
+    return rounded_up(float(bound), 10)
 
 
 def _sentence(found: Conclusion, analysis: Analysis, standardize: bool) -> str:
     opening = "On all data that meets the assumptions" + " once its features are standardized" * standardize + ","
-    value, picks = f"{_rounded_up(found.bound, 3):g}", _picks(found, analysis)
+    value, picks = f"{rounded_up(float(found.bound), 3):g}", _picks(found, analysis)
     if found.claim != "objective":
         endless = any(isinstance(node, g.Loop) and node.endless for node in found.nodes)
         return f"{opening} the model's {found.output} is within {value} of {_MEANS[endless]}.{picks}"
     return (
         f"{opening} the objective at the weights that the model finds is within {value} of its minimum over weights of "
         f"norm up to w_norm, where {'; '.join(found.objectives)}. The model's {found.output} is within "
-        f"{_rounded_up(found.distance, 3):g} of its exact value at those weights; "
+        f"{rounded_up(float(found.distance), 3):g} of its exact value at those weights; "
         f"nothing bounds its distance from a minimizer's.{picks}"
     )
 

@@ -1,4 +1,4 @@
-"""The distance between what the nodes of `ir.estimates` mean and what is computed for them."""
+"""The distance between what the nodes of `ir.estimates` mean and what is computed for them; and means of copies."""
 
 import functools
 import itertools
@@ -16,7 +16,7 @@ from tfcompile.ir.estimates import Agreed, LogDet, Stationary
 from tfcompile.ir.linear import single
 from tfcompile.kernel import lemmas, squaring
 from tfcompile.kernel.affine import Solution, solution
-from tfcompile.kernel.arithmetic import above, below, evaluate, precise
+from tfcompile.kernel.arithmetic import above, below, evaluate, precise, rounded_up
 from tfcompile.kernel.derivation import Bound
 from tfcompile.kernel.intervals import hull
 from tfcompile.kernel.machine import Machine
@@ -172,4 +172,4 @@ def _mismatch(lams: tuple[Expr, ...], series: Series, low: float, high: float) -
         for near, far in zip(differences(middle), differences(arb(low).union(arb(stop))), strict=True):
             worst = max(worst, above(sum(abs(c) * radius**k for k, c in enumerate([*near[:-1], far[-1]]))))
         if (low := stop) >= high:
-            return float(f"{worst * 1.001:.4g}")
+            return rounded_up(worst, 4)

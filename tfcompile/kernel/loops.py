@@ -9,7 +9,7 @@ from tfcompile.ir.circuit import Repeat
 from tfcompile.ir.linear import single
 from tfcompile.kernel.machine import Cell, Machine
 from tfcompile.kernel.momentum import momentum
-from tfcompile.kernel.rules import Carried, Rule, Run, branch_of
+from tfcompile.kernel.rules import Carried, Rule, Run, branch_around
 from tfcompile.kernel.spectral import spectral
 from tfcompile.kernel.squaring import squaring
 from tfcompile.kernel.tied import Tied
@@ -23,7 +23,7 @@ _WHOLE: dict[str, Callable[[list[Rule], list[Carried]], list[Carried]]] = {
 
 
 def run_loop(machine: Machine, repeat: Repeat, run: Run) -> None:
-    loop, name, branch = repeat.loop, machine.setting.printer.name(repeat.loop), branch_of(machine, repeat)
+    loop, name, branch = repeat.loop, machine.setting.printer.name(repeat.loop), branch_around(machine, repeat)
     _check_shape(machine, repeat, name)
     cells = [machine.cell(register) for register in repeat.carried]
     if any(machine.cell(r).branch is not branch and machine.cell(r) != machine.empty(r) for r in repeat.carried):

@@ -27,7 +27,7 @@ class Carried:
     spread: Spread
 
 
-def branch_of(machine: Machine, repeat: Repeat) -> Branch | None:
+def branch_around(machine: Machine, repeat: Repeat) -> Branch | None:
     """The branch that a loop runs in. Where that is not taken, a step leaves a state of 0 at 0."""
     writes = [item for item in descend((repeat,)) if isinstance(item, Write) and not isinstance(item.piece, Clear)]
     witnesses = [write.unit for write in writes] or repeat.carried
@@ -91,7 +91,7 @@ class Rule:
         machine.findings.passes += 1
         if machine.findings.passes > limits.PASSES:
             raise CertificationError("the loops take too many steps to bound one by one")
-        branch = branch_of(machine, self.repeat)
+        branch = branch_around(machine, self.repeat)
         for register, state, (error, spread) in zip(carried, self.loop.states, errors, strict=True):
             machine.cells[register] = Cell(single(state), error, spread, branch)
         temporaries = frozenset().union(*(item.writes for item in self.part.body)) - set(carried)

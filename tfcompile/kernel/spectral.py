@@ -4,7 +4,6 @@ The error at the end is the sum of each step's error, times the transfer from th
 norm is its largest value on the spectrum.
 """
 
-import decimal
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,9 +12,9 @@ from sympy import Expr
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.format import limits
 from tfcompile.kernel import lemmas
-from tfcompile.kernel.affine import Affine, Source, affine
+from tfcompile.kernel.affine import Affine, Forcing, affine
 from tfcompile.kernel.aims import recurrence_of, source_size, target
-from tfcompile.kernel.arithmetic import Overflow
+from tfcompile.kernel.arithmetic import Overflow, rounded_up
 from tfcompile.kernel.derivation import Bound
 from tfcompile.kernel.ranges import ball
 from tfcompile.kernel.rules import Carried, Rule, accumulate
@@ -61,7 +60,7 @@ class _Spectral:
     def _supremum(self, name: str, top: float, recurrence: Recurrence, about: str, squared: bool = False) -> Bound:
         """From the nodes to the whole interval. Six digits keep another machine's last bits out of it."""
         derivation = self.derivation
-        rounded = float(decimal.Context(6, decimal.ROUND_CEILING).create_decimal(float(top) * (1 + 1e-12)))
+        rounded = rounded_up(float(top), 6)
         leaf = derivation.define(name, rounded, f"{about}, at the Chebyshev nodes of the spectrum")
         sizes = (
             derivation.constant(count) for count in (1 + squared, recurrence.nodes // recurrence.degree)
@@ -109,7 +108,7 @@ class _Spectral:
     def _aimed(self, found: Transfers, recurrence: Recurrence, state: Carried) -> Carried:
         aim, derivation, number = self.rule.loop.aim, self.derivation, self.rule.machine.setting.number
         solved, size = target(self.rule.machine, self.rule.loop)
-        sources: dict[Source, Expr] = solved.sources
+        sources: dict[Forcing, Expr] = solved.sources
         if aim is None or solved.fit != self.found.fit or list(sources) != self.found.sources or len(sources) != 1:
             raise CertificationError(
                 f"{self.name} and the loop that it stands for differ in their features, rows or labels",
@@ -173,7 +172,7 @@ class _Spectral:
         rho = derivation.define("rho", rate, f"the rate at which the transfers of {name} decay")
         power = derivation.apply(lemmas.POWER, rho, derivation.constant(span), about=f"that rate over {span} steps")
         derivation.require(block, power, "rate", self.rule.part.site, f"the transfers of {name} decay at that rate")
-        top = (found.to_end[::-1] / np.cumprod([1, *[rate] * span])).max() * (1 + 1e-9)
+        top = (found.to_end[::-1] / np.cumprod([1, *[rate] * span])).max()
         scale = self._supremum("C", top, recurrence, f"how far a transfer of {name} exceeds that rate's power")
         about = f"the norm of the fixed point of {name}"
         moved = self._response(found.last.max(axis=0).tolist(), recurrence, f"how far {span} steps of {name} move 0")

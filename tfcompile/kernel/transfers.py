@@ -20,7 +20,9 @@ from tfcompile.kernel.arithmetic import Overflow, precise
 
 Polynomials: TypeAlias = tuple[tuple[tuple[float, ...], ...], ...]  # for each state, of each state and each source
 _U = 2.0**-52  # a coefficient or a node is within this share of its exact value
-_ROOM = 1 + 2.0**-30  # for the rounding of the sums of positive numbers that follow the recurrence
+# By the lemma "gamma", this covers 2²² roundings of the positive numbers that are computed after the recurrence, here
+# and in `spectral`. A term passes through one for each step and a few more, and a loop has at most 2²¹ steps.
+_ROOM = 1 + 2.0**-30
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from tfcompile.audit.progress import Progress
+from tfcompile.audit.convergence import Convergence
 from tfcompile.audit.verification import Audit
 from tfcompile.format.attention import STRIDES
 from tfcompile.format.weights import Array
@@ -26,18 +26,18 @@ def _uri(figure: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
 
 
-def error_plot(progress: Progress) -> str:
+def error_plot(loop: Convergence) -> str:
     figure = Figure(figsize=(4.6, 3), layout="constrained")
     axes = figure.subplots()
-    axes.plot(progress.layers, progress.bounds, ".-", color="#b4451f", label="certified bound")
+    axes.plot(loop.layers, loop.bounds, ".-", color="#b4451f", label="certified bound")
     axes.plot(
-        progress.layers,
-        np.where(np.array(progress.errors) > 0, progress.errors, np.nan),
+        loop.layers,
+        np.where(np.array(loop.errors) > 0, loop.errors, np.nan),
         ".--",
         color="#1f5fa8",
         label="largest measured",
     )
-    axes.set(xlabel="layer", ylabel=progress.measures, yscale="log" if max(progress.bounds) > 0 else "linear")
+    axes.set(xlabel="layer", ylabel=loop.measures, yscale="log" if max(loop.bounds) > 0 else "linear")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)

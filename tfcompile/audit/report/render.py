@@ -63,10 +63,10 @@ def render(audit: Audit, ending: str) -> str:
 
 
 def _page(audit: Audit) -> dict[str, Any]:
-    from tfcompile.audit.progress import progress
+    from tfcompile.audit.convergence import convergence
     from tfcompile.audit.report import figures
 
-    loops, count = progress(audit)
+    loops, count = convergence(audit)
     return {
         "plots": [{"name": loop.name, "measures": loop.measures, "uri": figures.error_plot(loop)} for loop in loops],
         "sample": count,

@@ -9,7 +9,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Blend, Choice
 from tfcompile.ir.linear import Matrix
 from tfcompile.ir.program import Graph
-from tfcompile.kernel.affine import Source, solution
+from tfcompile.kernel.affine import Forcing, solution
 from tfcompile.kernel.arithmetic import above, precise
 from tfcompile.proofs import catalog, citations, supporting
 
@@ -116,7 +116,7 @@ def _ridges(graph: Graph, choice: Choice) -> list[tuple[float, int]]:
         solved = solution(result) if isinstance(result, g.Result) and score.right is g.form(result) else None
         if solved is None or scale is None or (score.left, solved.fit[0]) != (x, x):
             return []
-        if solved.sources != {Source(y, True): 1} or solved.fit[1].count + mean.rows.count != graph.n:
+        if solved.sources != {Forcing(y, True): 1} or solved.fit[1].count + mean.rows.count != graph.n:
             return []
         scales.add((loss.coefficient(mean) * scale**2, mean.rows))
         found.append((float(solved.lam), solved.fit[1].count))

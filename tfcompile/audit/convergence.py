@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from tfcompile.audit import inputs
-from tfcompile.audit.errors import distance, gap, state_after
+from tfcompile.audit.distances import distance, gap, state_after
 from tfcompile.audit.verification import Audit
 from tfcompile.format.attention import STRIDES
 from tfcompile.ir import graph as g
@@ -23,7 +23,7 @@ _POINTS, _LOOPS = 12, 4
 
 
 @dataclass(frozen=True)
-class Progress:
+class Convergence:
     """Of one loop: after each of `layers`, the bound and the largest error on the sample."""
 
     name: str
@@ -33,7 +33,7 @@ class Progress:
     errors: list[float]
 
 
-def progress(audit: Audit) -> tuple[list[Progress], int]:
+def convergence(audit: Audit) -> tuple[list[Convergence], int]:
     """For a few loops; and the number of data sets, which are structured extremes."""
     domain = inputs.Domain(audit.checkpoint.metadata)
     recipes = [
@@ -62,7 +62,7 @@ def _shown(audit: Audit) -> list[Repeat]:
     return sorted(loops, key=lambda item: item.time - item.end)[:_LOOPS]
 
 
-def of_loop(audit: Audit, engine: Engine | DenseEngine, repeat: Repeat, data: inputs.Example) -> Progress:
+def of_loop(audit: Audit, engine: Engine | DenseEngine, repeat: Repeat, data: inputs.Example) -> Convergence:
     loop, interpreter = repeat.loop, Interpreter(*data)
     on_objective = loop in audit.analysis.findings.gaps
     ends = np.cumsum([part.count for part in repeat.rounds])
@@ -89,7 +89,7 @@ def of_loop(audit: Audit, engine: Engine | DenseEngine, repeat: Repeat, data: in
         if on_objective
         else f"distance to the {'fixed point' if loop.endless or loop.aim else 'exact iterate'}"
     )
-    return Progress(audit.analysis.setting.printer.name(loop), measures, layers, bounds, errors)
+    return Convergence(audit.analysis.setting.printer.name(loop), measures, layers, bounds, errors)
 
 
 @precise

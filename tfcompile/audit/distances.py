@@ -21,7 +21,6 @@ from tfcompile.kernel.objective import proximal_map
 from tfcompile.model.check import as_chosen
 from tfcompile.model.dense import DenseEngine
 from tfcompile.model.fast.engine import Engine
-from tfcompile.model.inputs import prepare
 from tfcompile.model.transformer import Transformer
 
 
@@ -29,7 +28,7 @@ def claim_errors(
     model: Transformer, X: Any, y: Any, X_query: Any, engine: str = "auto", digits: int | None = None
 ) -> dict[str, Array]:
     """For each output and query (..., m), the quantity that its certificate bounds. `digits` refines the reference."""
-    batch = prepare(X, y, X_query, model.assumptions, model.metadata.standardize)
+    batch = model.batch(X, y, X_query)
     x, labels, queries = batch.numpy()
     graph = graph_of(model.metadata)
     circuit = circuit_of(model.metadata, graph)
