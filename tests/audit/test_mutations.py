@@ -9,6 +9,8 @@ import pytest
 
 import tfcompile as tfc
 from support import models
+from tfcompile.compiler.lowering import loops
+from tfcompile.compiler.lowering.scope import Scope
 from tfcompile.format.checkpoint import Checkpoint
 from tfcompile.format.weights import from_named
 from tfcompile.kernel.checker import certify
@@ -236,16 +238,12 @@ def test_the_checker_does_not_believe_a_gate_or_a_margin():
 
 
 def test_a_branch_that_reads_past_its_gates_is_refused(monkeypatch):
-    from tfcompile.compiler import lower
-
-    monkeypatch.setattr(lower._Scope, "_let_in", lambda scope, form: scope.held[form])
+    monkeypatch.setattr(Scope, "_let_in", lambda scope, form: scope.held[form])
     with pytest.raises(tfc.CheckError, match="another branch"):
         tfc.compile(picking, assume=models.SMALL)
 
 
 def test_a_fault_in_the_compiler_is_a_refusal(monkeypatch):
-    from tfcompile.compiler import lower
-
-    monkeypatch.setattr(lower, "compose", lambda outer, inner: inner)  # forgets the 1/a in a·(w + Δ/a)
+    monkeypatch.setattr(loops, "compose", lambda outer, inner: inner)  # forgets the 1/a in a·(w + Δ/a)
     with pytest.raises(tfc.CheckError, match="computes something else"):
         tfc.compile(models.shipped("ridge"), assume=models.SMALL)

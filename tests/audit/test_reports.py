@@ -10,6 +10,7 @@ import pytest
 
 import tfcompile as tfc
 from support import models
+from tfcompile.audit.convergence import convergence
 from tfcompile.audit.report.render import render, write_report
 
 HOSTILE = "<script>document.title='ran'</script> \\input{missing} $x_1$ %#& `|` [a](b) 日本\n\n# é"

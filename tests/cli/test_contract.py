@@ -48,7 +48,7 @@ def test_analyze():
     found = tfc.analyze(models.shipped("logistic"), {"lam": lam}, assume=assume, eps=eps)
     parts = found.bound, found.layers, found.heads, found.width, found.neurons, found.weight_norm, *found.conditions
     used = {symbol.name for part in parts for symbol in part.free_symbols}
-    assert used >= set(["d", "n", "L", "eta", "lam", "beta", "B_x", "B_w", "eps", "eps_approx", "u"]) and found.numeric
+    assert used >= {"d", "n", "L", "eta", "lam", "beta", "B_x", "B_w", "eps", "eps_approx", "u"} and found.numeric
 
 
 def test_parameters_of_the_shipped_programs(call):

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import event, given, reject, settings
+from hypothesis import Phase, event, given, reject, settings
 from hypothesis import strategies as st
 
 import tfcompile as tfc
@@ -12,7 +12,7 @@ from tfcompile import testing
     [{}, {"functions": "heads"}, {"dtype": "float32"}, {"optimize": True}, {"attention": "softmax", "reuse": False}],
     ids=lambda options: "-".join(options),
 )
-@settings(max_examples=2 * settings().max_examples)
+@settings(max_examples=2 * settings().max_examples, phases=[Phase.generate])  # shrinking would take minutes
 @given(trees=random_trees.programs(), assume=testing.assumptions(max_k=2), data=st.data())
 def test_both_engines_stay_within_the_certificate(options, trees, assume, data):
     try:

@@ -41,7 +41,7 @@ def allocate(circuit: Circuit, reuse: bool = True) -> Circuit:
         dataclasses.replace(
             view,
             start=max([view.start, *(first.get(register, 0) for register in view.read.atoms)]),
-            stop=min([view.stop, *(stops.get(register, 2 * circuit.layers) for register in view.read.atoms)]),
+            stop=min([view.stop, 2 * circuit.layers, *(stops[r] for r in view.read.atoms if r in stops)]),
         )
         for view in circuit.views
     )

@@ -1,6 +1,7 @@
 """Training by Adam on fresh episodes, in one process or under torchrun. A killed run goes on where it last saved."""
 
 import contextlib
+import gc
 import io
 import math
 import os
@@ -91,6 +92,7 @@ def train(
                 if rank == 0 and (step == 0 or (step + 1) % save_every == 0):
                     run.save()
                 advance(1)
+        del wrapped  # it holds the process group, whose threads must end before Python does
         trained = run.model.requires_grad_(False)
         if stalled == _PATIENCE or trained(*task.episodes(9).inputs).isfinite().float().mean() < 0.5:
             if rank == 0:
@@ -182,5 +184,7 @@ def _processes(device: torch.device, batch: int) -> Iterator[tuple[int, int, tor
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield distributed.get_rank(), world, device
+        distributed.barrier()
     finally:
+        gc.collect()
         distributed.destroy_process_group()
