@@ -82,6 +82,8 @@ class Printer:
             return f"{self.form(node.value, True)}@{self.name(node.branch)}"
         if isinstance(node, Stage):
             return f"the {node.kind} of {self.name(node.choice)}"
+        if isinstance(node, g.Mean) and node not in self.names:
+            return f"the {self.definition(node)}"
         return self.names.get(node, "a value outside the graph")
 
     def form(self, form: g.Form, bracket: bool = False) -> str:
