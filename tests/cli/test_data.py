@@ -26,6 +26,7 @@ def run(call):
     ("program", "classes"),
     [
         *(("logistic", pair) for pair in [(-1, 1), ("No", "Yes"), (False, True), ("benign", "malignant"), (1, 2)]),
+        *(("logistic", pair) for pair in [("-", "+"), ("not fraud", "fraud")]),
         *(("adaptive", pair) for pair in [(-1, 1), ("no", "yes"), (3, 5)]),
     ],
 )
@@ -61,6 +62,17 @@ def test_a_constant_column_changes_nothing_under_standardize(call, program):
     assert ("does not read column 'x1'" in call.said) == (program != "ridge")
     found, Z = run(call), (X - X.mean(axis=0)) / X.std(axis=0)
     assert (abs(found.prediction - solvers.predict(program, Z, y, Z)) <= found.bound).all()
+    if program != "ridge":
+        save(np.insert(X, 1, NOISE, axis=1), y)
+        assert "column 'x1': this feature varies" in call("run model data.csv --query data.csv", 2)[1]
+
+
+def test_a_model_remembers_its_label_and_its_classes(call):
+    np.savetxt("data.csv", np.c_[CLASSES + 1, X])
+    call("compile logistic --like data.csv --label 1 --headroom 3 -o model")
+    assert (abs((found := run(call)).prediction - solvers.predict("logistic", X, CLASSES, X)) <= found.bound).all()
+    np.savetxt("data.csv", np.c_[np.ones(30), X])
+    assert (abs((found := run(call)).prediction - solvers.predict("logistic", X, 0 * CLASSES, X)) <= found.bound).all()
 
 
 @pytest.mark.parametrize(

@@ -87,8 +87,17 @@ def test_a_foreign_file_is_refused(path, content):
         tfc.load(path)
 
 
-def test_an_edit_in_the_file_drops_the_certificate(path):
-    rewrite(path, lambda t, m: t["readout.value"].put(0, 2.0))
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda t, m: t["readout.value"].put(0, 2.0),
+        lambda t, m: m.update(attention="softmax"),
+        lambda t, m: m["assumptions"].update(x_norm=99),
+        lambda t, m: m["certificate"]["claims"][0].update(value=1e-12),
+    ],
+)
+def test_an_edit_in_the_file_drops_the_certificate(path, change):
+    rewrite(path, change)
     assert tfc.load(path).certificate is None
 
 

@@ -50,6 +50,12 @@ def test_a_later_checker_needs_the_claims_but_not_the_steps(monkeypatch):
         return tfc.verify(replace(stored, metadata=replace(stored.metadata, certificate=certificate)))
 
     assert "Another version of the checker" in content(audit())["caveat"]
-    for changes in ({"value": 0.99 * old.claims[0].value}, {"claim": "iterate"}):
+    sentence = old.claims[0].statement
+    forged = sentence.replace("within 0.", "within 0.0"), sentence.replace("exact fixed point", "true label")
+    for changes in (
+        {"value": 0.99 * old.claims[0].value},
+        {"claim": "iterate"},
+        *({"statement": text} for text in forged),
+    ):
         with pytest.raises(tfc.CheckError, match="the checker derives"):
             audit(**changes)

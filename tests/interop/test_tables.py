@@ -15,6 +15,7 @@ from tfcompile.interop.tables.columns import of_context, read_queries
 from tfcompile.interop.tables.table import read_table
 from tfcompile.interop.tables.writing import csv_text
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 NAMES = ("größe", "µ", "y")
 ROWS = np.array([[1.5, -20.25, 3], [0.125, 1234.5, 0], [7, 1e-5, 1]])
 
@@ -103,7 +104,7 @@ def test_separators_that_the_table_explains(text, numbers, tmp_path):
         ("a,b,c\nNA,NA,NA\n1,2,3\n4,5,6", "row 2, column 'a': 'NA' is not"),
         ("1.5,x,2\n3,4,5\n6,7,8", "row 1, column 2: 'x' is not"),
         ("1,,\n3,4,5\n6,7,8", "row 1, column 2: the cell is empty"),
-        (",,x,7\n3,4,5,1\n6,7,8,2", "row 1, column 1: the cell is empty"),
+        (",,x,7\n3.5,4,5,1\n6,7,8.5,2", "row 1, column 1: the cell is empty"),
         ("a,b\n1,2\n3,1e999", "row 3, column 'b': '1e999' is not a finite"),
         ("a,b\n1,2\n3,1_0", "row 3, column 'b'"),
         ("a,b\n1,2\nTotal,2", "row 3, column 'a'"),
@@ -148,11 +149,42 @@ def test_queries_are_matched_by_name_or_else_by_place(query, tmp_path):
     assert read_queries(read_table(tmp_path / "query"), columns).tolist() == [[1, 2]]
 
 
-def test_one_feature_with_a_decimal_comma_is_not_taken_for_a_label(tmp_path):
-    for name, text in (("data", "a;y\n5,5;6"), ("query", "1,5\n2,5")):
-        Path(tmp_path, name).write_text(text)
-    with pytest.raises(tfc.InputError, match="'1,5' may be one number or two"):
-        read_queries(read_table(tmp_path / "query"), of_context(read_table(tmp_path / "data"), None, 1))
+def queries(data, query, folder):
+    for name, text in (("data", data), ("query", query)):
+        Path(folder, name).write_text(text)
+    columns = of_context(read_table(folder / "data"), None, 1)
+    return read_queries(read_table(folder / "query", (columns.names or ())[:-1], True), columns).tolist()
+
+
+@pytest.mark.parametrize(
+    ("data", "query", "cause"),
+    [
+        ("a;y\n5,5;6", "1,5\n2,5", "'1,5' is ambiguous"),
+        ("a,y\n5,6", "1 234\n2 345", "'1 234' is ambiguous"),
+        ("a,y\n5,6", "1,234.5", "'1,234.5' is ambiguous"),
+        ("a\tb\ty\n5,5\t6\t7", "a\tb\n1.234\t5", "'1.234' is ambiguous"),
+        ("a,b,y\n5,6,7", "1,,3", "row 1, column 2: the cell is empty"),
+        ("a,b,y\n5,6,7", ",2,3", "row 1, column 1: the cell is empty"),
+        ("a,b,y\n5,6,7", "a b y\n1 1 1\n1   2\n2 2 2", "row 3, column 3: a cell is empty"),
+        ("a,y\n5,6", 'a\n1\n""\n2', "row 3, column 'a'"),
+        ("a,y\n5,6", "<0.1\n2\n3", "row 1, column 1"),
+        ("4,5,6,7", "#DIV/0!,1,2\n1.5,1,2\n2,2,2", "row 1, column 1"),
+    ],
+)
+def test_a_query_that_could_shift_or_lose_a_cell_is_refused(data, query, cause, tmp_path):
+    with pytest.raises(tfc.InputError, match=cause):
+        queries(data, query, tmp_path)
+
+
+def test_a_guess_about_the_first_row_is_told(tmp_path):
+    for text, guess in (
+        ("0,1\n2,3", "as data"),
+        ("0,1,2\n.5,1,2", "as the header"),
+        ("Wave 2, 2024\n.5,1,2,3", "title"),
+    ):
+        with pytest.warns(UserWarning, match=guess):
+            read(text, tmp_path)
+    assert queries("0,1,2\n0.5,1,2", "0,1\n0.25,3", tmp_path) == [[0.25, 3]]
 
 
 @given(st.text('=+-@a ,;\t\r\n"', max_size=6), st.sampled_from(",;\t"))

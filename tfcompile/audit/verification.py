@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Any
@@ -80,10 +81,18 @@ def _compare(stored: Evidence, derived: Evidence) -> None:
     if kinds[0] != kinds[1]:
         raise CheckError(f"the certificate makes the claims {kinds[0]}; the checker derives {kinds[1]}")
     for said, found in zip(stored.claims, derived.claims, strict=True):
+        if not _follows(said.statement, found.statement):
+            raise CheckError(f"the certificate says {said.statement[:300]!r}; the checker derives {found.statement!r}")
         if said.value < found.value:
             raise CheckError(
                 f"the certificate claims {said.value!r} for {said.output}; the checker derives {found.value!r}"
             )
+
+
+def _follows(said: str, found: str) -> bool:
+    """The same sentence, with distances that are no smaller."""
+    theirs, ours = (re.split(r"(?<=within )(\d+\.?\d*(?:e[-+]\d+)?)", text) for text in (said, found))
+    return theirs[::2] == ours[::2] and all(float(a) >= float(b) for a, b in zip(theirs[1::2], ours[1::2], strict=True))
 
 
 def _difference(said: Any, found: Any, field: str = "it") -> str | None:

@@ -23,12 +23,26 @@ def context_and_queries(
     from tfcompile.interop.tables.table import read_table
     from tfcompile.ir.storage import graph_of
 
-    table, queries, sizes = read_table(data), read_table(query, of_queries=True), model.assumptions
+    sizes, known, layout = model.assumptions, model.metadata.columns, model.metadata.table
     if labels and len(labels) != sizes.k:
         raise InputError(f"{len(labels)} label columns are named, and the model was compiled for k = {sizes.k}")
-    columns = of_context(table, labels, sizes.k, sizes.d, model.metadata.columns)
-    X, y = table.numbers(columns.features), read_labels(table, columns.labels, graph_of(model.metadata), warn)
-    return X, y, read_queries(queries, columns)
+    table = read_table(data, (known or ())[: sizes.d])
+    columns = of_context(table, labels, sizes.k, sizes.d, known, layout.labels)
+    X = table.numbers(columns.features)
+    for feature in layout.unread:
+        for row in (X[:, feature] != X[0, feature]).nonzero()[0][:1]:
+            cause = (
+                "this feature varies, but it was constant when the model was compiled, and the model does not read it"
+            )
+            raise table.fault(row, columns.features[feature], cause, "compile it like this table")
+    y, classes = read_labels(table, columns.labels, graph_of(model.metadata), layout.classes)
+    tell_classes(classes)
+    return X, y, read_queries(read_table(query, (columns.names or ())[: sizes.d], of_queries=True), columns)
+
+
+def tell_classes(classes: tuple[str, ...]) -> None:
+    if classes:
+        warn("the label {0!r} counts as 0 and {1!r} as 1, so a probability is that of {1!r}".format(*classes))
 
 
 def named_models(paths: list[Path], device: torch.device) -> list[tuple[str, Transformer]]:

@@ -2,15 +2,18 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tfcompile.cli.data import tell_classes
 from tfcompile.cli.hints import hints
 from tfcompile.cli.output import warn
 from tfcompile.compiler.resolve import sketch
 from tfcompile.errors import Error
+from tfcompile.format.checkpoint import TableLayout
 from tfcompile.interop.tables.columns import of_context
 from tfcompile.interop.tables.labels import read_labels
 from tfcompile.interop.tables.table import read_table
@@ -31,17 +34,22 @@ def compile_like(
     columns = of_context(table := read_table(path), labels, k)
     X = table.numbers(columns.features)
     graph = sketch(program, params, Trace(X.shape[1], len(X), k))[1]
-    y, names = read_labels(table, columns.labels, graph, warn), [f"column {table.names[i]!r}" for i in columns.features]
+    y, classes = read_labels(table, columns.labels, graph)
+    tell_classes(classes)
+    names = [f"column {table.names[place]!r}" for place in columns.features]
     intercept = parameters(program, params).get("intercept")
     for hint in hints(X, y, names, standardize, None if intercept is None else bool(intercept), graph.labels):
         warn(f"hint: {hint}")
     build, varies = functools.partial(build, like=(X, y), columns=columns.names), np.ptp(X, axis=0) > 0
-    if not standardize or varies.all() or not varies.any():
-        return build(program)
-    if (model := _bounded(build, program)) is None and (model := _bounded(build, _only(program, varies))) is not None:
-        left_out = ", ".join(name for name, kept in zip(names, varies, strict=True) if not kept)
-        warn(f"a constant feature leaves no single minimizer, so the model does not read {left_out}")
-    return build(program) if model is None else model
+    model, unread = None, list[int]()
+    if standardize and varies.any() and not varies.all() and (model := _bounded(build, program)) is None:
+        model = _bounded(build, _only(program, varies))
+        unread = [] if model is None else np.flatnonzero(~varies).tolist()
+    for feature in unread:
+        warn(f"a constant feature leaves no single minimizer, so the model does not read {names[feature]}")
+    model = build(program) if model is None else model
+    model.metadata = replace(model.metadata, table=TableLayout(tuple(columns.labels), classes, tuple(unread)))
+    return model
 
 
 def _only(program: Program, kept: Any) -> Program:

@@ -48,7 +48,7 @@ def lines(model: Transformer) -> list[str]:
         if (training := model.metadata.training) is not None:
             text[-1:-1] = [f"trained on {training.get('task')} for {training.get('steps')} steps"]
         edited = model.metadata.certificate is not None
-        return [*text, "No certificate" + ": the weights are not those that were certified" * edited + "."]
+        return [*text, "No certificate" + ": it was edited after it was certified" * edited + "."]
     return [
         *text,
         *textwrap.wrap(f"{certificate.statement} This does not say how well the program predicts.", 100),

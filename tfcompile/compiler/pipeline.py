@@ -111,12 +111,12 @@ def compile(
             graph=store_graph(graph),
             circuit=store_circuit(circuit, graph),
             certificate=None,
-            fingerprint=weights.fingerprint(),
+            fingerprint="",
         )
         certificate = None if eps is None else certify(Checkpoint(weights, metadata))
         if eps is None and data is not None:
             _warn_if_far(Transformer(Checkpoint(weights, replace(metadata, standardize=False))), graph, data)
-    return Transformer(Checkpoint(weights, replace(metadata, certificate=certificate)))
+    return Transformer(Checkpoint(weights, replace(metadata, certificate=certificate)).sealed())
 
 
 def _certifiable(graph: Graph, target: Target, eps: float, optimize: bool) -> tuple[Graph, Circuit]:

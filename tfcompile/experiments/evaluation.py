@@ -57,16 +57,12 @@ def evaluate(
                 results.append(_run(model, chunk))
                 advance(1)
             predictions, inside = map(np.concatenate, zip(*results, strict=True))
-            kind = "trained" if model.metadata.training else "compiled" if _is_unedited(model) else "edited"
+            kind = "trained" if model.metadata.training else "compiled" if model.checkpoint().is_unedited else "edited"
             scores += _scores(task, name, kind, episodes, predictions, inside if model.certificate else None)
         for name, predictor in predictors.items():
             scores += _scores(task, name, "baseline", episodes, predictor(episodes), None)
             advance(1)
     return scores
-
-
-def _is_unedited(model: Transformer) -> bool:
-    return model.weights().fingerprint() == model.metadata.fingerprint
 
 
 def _run(model: Transformer, episodes: Episodes) -> tuple[Array, Array]:

@@ -1,10 +1,11 @@
 """Reading and writing checkpoints; docs/checkpoint.md describes the layout."""
 
 import contextlib
+import hashlib
 import json
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,15 @@ class Output:
 
 
 @dataclass(frozen=True)
+class TableLayout:
+    """What the command line learned from the table that a model was compiled like."""
+
+    labels: tuple[int, ...] = ()  # the places of their columns
+    classes: tuple[str, ...] = ()  # the two that became 0 and 1
+    unread: tuple[int, ...] = ()  # features that were constant, and that the model does not read
+
+
+@dataclass(frozen=True)
 class Metadata:
     attention: str
     program: str
@@ -48,15 +58,30 @@ class Metadata:
     graph: Json
     circuit: Json
     certificate: Evidence | None
-    fingerprint: str  # of the certified tensors: it tells `load` of an edit, and the checker never reads it
+    fingerprint: str  # as compiled: it tells `load` of an edit, and the checker never reads it
     training: dict[str, str] | None = None  # the task and the regime, if it was trained
     layer_norm: bool = False
+    table: TableLayout = TableLayout()
+
+    def fingerprint_with(self, tensors: str) -> str:
+        """Of the tensors' own fingerprint, and of what says how they run and what is claimed of them."""
+        claims = [(c.output, c.claim, c.value) for c in self.certificate.claims] if self.certificate else []
+        said = [tensors, self.attention, self.standardize, self.assumptions.to_json(), claims]
+        return hashlib.sha256(json.dumps(said).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     weights: Weights
     metadata: Metadata
+
+    @property
+    def is_unedited(self) -> bool:
+        return self.metadata.fingerprint == self.metadata.fingerprint_with(self.weights.fingerprint())
+
+    def sealed(self) -> "Checkpoint":
+        fingerprint = self.metadata.fingerprint_with(self.weights.fingerprint())
+        return replace(self, metadata=replace(self.metadata, fingerprint=fingerprint))
 
 
 def write(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
@@ -146,6 +171,9 @@ def _check_sizes(checkpoint: Checkpoint) -> None:
     inputs, n, outputs = metadata.assumptions.d + metadata.assumptions.k, metadata.assumptions.n, metadata.outputs
     if not outputs or any(out.width < 1 or (out.scalar and out.width != 1) for out in outputs):
         raise InputError("its outputs are malformed")
+    table, d = metadata.table, metadata.assumptions.d
+    if len(table.labels) not in (0, inputs - d) or len(table.classes) not in (0, 2) or {*table.unread} - {*range(d)}:
+        raise InputError("the layout of its table is malformed")
     for what, declared, stored in (
         ("features and labels", inputs, weights.embed.shape[1]),
         ("tokens", n + 1, len(weights.roles)),

@@ -17,9 +17,7 @@ def untied(checkpoint: Checkpoint) -> Checkpoint:
     """Empty layers still share a block, which has no tensors to name it."""
     blocks, order = checkpoint.weights.blocks, checkpoint.weights.schedule.tolist()
     copy = _split(checkpoint, [layer * bool(blocks[i]) for layer, i in enumerate(order)], lambda block, layer: block)
-    if checkpoint.weights.fingerprint() != checkpoint.metadata.fingerprint:  # it was edited, and stays so
-        return copy
-    return replace(copy, metadata=replace(copy.metadata, fingerprint=copy.weights.fingerprint()))
+    return copy.sealed() if checkpoint.is_unedited else copy
 
 
 def silenced(

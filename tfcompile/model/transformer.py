@@ -74,10 +74,13 @@ class Transformer(nn.Module):
 
     @property
     def certificates(self) -> dict[str, Certificate]:
-        """By output. Empty unless the weights are exactly those that were certified."""
+        """By output. Empty once the weights, the claims or the assumptions have been edited."""
         evidence = self.metadata.certificate
         try:
-            if evidence is None or self._current().fingerprint != self.metadata.fingerprint:
+            if (
+                evidence is None
+                or self.metadata.fingerprint_with(self._current().fingerprint) != self.metadata.fingerprint
+            ):
                 return {}
         except InputError:
             return {}

@@ -29,7 +29,7 @@ TRUSTED = (
     "That your data meets the assumptions; model.check and tfcompile run test them in floating point.",
 )
 OTHER_CHECKER = (
-    " Another version of the checker wrote this file's certificate. Its bounds hold, but its wording, formulas and "
+    " Another version of the checker wrote this file's certificate. Its claims hold, but its formulas and "
     "steps were not compared: quote those of this report."
 )
 SOFTMAX = "That softmax is computed by its definition, with an exp that is within 4 units in the last place."

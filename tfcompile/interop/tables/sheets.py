@@ -74,6 +74,8 @@ def _from_text(content: bytes) -> Sheet:
     _fits(text.count("\n"), 1)
     lines = text.split("\n")
     separator = _separator([line[:100_000] for line in lines if line.strip()][:_SAMPLE])
+    if separator == _NONE:  # how pandas writes a missing value that is alone in its row
+        text = "\n".join("NaN" if line.strip() == '""' else line for line in lines)
     if separator == " ":  # NumPy starts its header with a lone #
         text = "\n".join(line.strip().removeprefix("# ") for line in lines)
     _fits(
@@ -164,13 +166,14 @@ def _from_arrays(arrays: dict[str, Array], of_queries: bool) -> Sheet:
     named = {name.lower(): array for name, array in arrays.items()}
     if of_queries and "x_query" in named:
         return _from_array(named["x_query"])
-    if "x" in named and named["x"].ndim == 2 and (of_queries or "y" in named):
+    plain = not of_queries or named.keys() <= {"x", "y"}  # another array may be the queries
+    if "x" in named and named["x"].ndim == 2 and plain and (of_queries or "y" in named):
         return _joined([named["x"]] if of_queries else [named["x"], named["y"]])
     if all(array.ndim == 1 and not array.dtype.names for array in arrays.values()):
         return _joined(list(arrays.values()), tuple(arrays))
     if len(arrays) == 1:
         return _from_array(*arrays.values())
-    raise InputError(f"holds the arrays {', '.join(arrays)}", "name them X and y, or save one array")
+    raise InputError(f"holds the arrays {', '.join(arrays)}", "name them X, y and X_query, or save one array")
 
 
 def _joined(parts: Iterable[Array], names: tuple[str, ...] | None = None) -> Sheet:

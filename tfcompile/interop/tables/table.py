@@ -1,6 +1,7 @@
 """A table with named columns, whose cells become numbers when they are asked for."""
 
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,7 @@ class Table:
     cells: Array  # text, or floats
     lines: Array  # each row's number in the file
     separator: str
+    beside: frozenset[str] = frozenset()  # the decimal marks of a table that was saved like this one
 
     def find(self, name: str) -> int | None:
         """Letter case and spacing count only where two columns differ in nothing else."""
@@ -69,35 +71,45 @@ class Table:
             raise self.fault(rows.index(second), column, cause, "use one decimal mark")
         doubtful = [cell for cell, marks in found.items() if len(marks) == 2 and numbers.is_two_way(cell)]
         usual = {"."} if self.separator != ";" else set()
-        likely = set(sure) or (doubtful and (self._marks or usual)) or {"."}
+        likely = set(sure) or (doubtful and (self.marks or usual)) or {"."}
         other = ".,".replace(mark := max(likely), "")
         grouped = any(numbers.groups_with(other, cell) for cell in found) if doubtful else False
         for cell in doubtful:
-            if len(likely) > 1 or not (sure or self._marks or usual) or (other in cell and not grouped):
+            if len(likely) > 1 or not (sure or self.marks or usual) or (other in cell and not grouped):
                 hint = "write it without grouping, or with another number of decimals"
                 cause = f"{cell!r} is ambiguous: its separator may be a decimal mark, or may group thousands"
                 raise self.fault(rows.index(cell), column, cause, hint)
         return mark
 
     @cached_property
-    def _marks(self) -> set[str]:
-        return numbers.shown(set(self.cells.flat))
+    def marks(self) -> set[str]:
+        """The decimal marks that some cell leaves no doubt of."""
+        return (numbers.shown(set(self.cells.flat)) if self.cells.dtype == object else set()) or set(self.beside)
 
 
 def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-def read_table(path: Path, of_queries: bool = False) -> Table:
+def read_table(path: Path, known: Sequence[str] = (), of_queries: bool = False) -> Table:
+    """`known` are names that a header would have. A guess about a first row is told in a warning."""
     sheet = read_sheet(path, of_queries)
     cells, names, lines = sheet.cells, sheet.names, np.arange(1, len(sheet.cells) + 1)
     if names is None:
         filled = (cells != "").any(axis=1)
         cells, lines = cells[filled], lines[filled]
-        header, start = find_header(cells, sheet.separator == " ") if len(cells) else (None, 0)
+        header, start = find_header(cells, sheet.separator, known) if len(cells) else (None, 0)
+        if len(cells) and (guess := _guess(cells, lines, header, start, known)):
+            warnings.warn(f"{path}: {guess}", stacklevel=1)
         used = (cells[start if header is None else header :] != "").any(axis=0)
+        if header is None:  # an empty column still holds its place
+            used = np.logical_or.accumulate(used[::-1])[::-1]
         names = () if header is None else tuple(cells[header, used])
         cells, lines = cells[start:, used], lines[start:]
+        for row in np.flatnonzero((cells == "").any(axis=1))[: sheet.separator == " "].tolist():
+            found = int((cells[row] != "").sum())
+            cause = f"a cell is empty, here or before: spaces separate {found} cells, not {cells.shape[1]}"
+            raise InputError(f"{path}, row {lines[row]}, column {found + 1}: {cause}")
     if not cells.size:
         raise InputError(f"{path} has no rows of data")
     if not names:
@@ -113,6 +125,17 @@ def read_table(path: Path, of_queries: bool = False) -> Table:
         if name in names[:place]:
             raise InputError(f"{path}: column {place + 1} has the name {name!r} again")
     return Table(path, names, True, cells, lines, sheet.separator)
+
+
+def _guess(cells: Array, lines: Array, header: int | None, start: int, known: Sequence[str]) -> str:
+    first = [cell for cell in cells[min(start, len(cells) - 1) if header is None else header] if cell]
+    if header is not None:
+        doubtful = any(map(numbers.marks, first))
+        return f"row {lines[header]} is read as the header" * (doubtful and not (known and set(known) <= set(first)))
+    if start:
+        return f"there is no header, and what is above row {lines[min(start, len(lines) - 1)]} is skipped as a title"
+    counts = len(first) > 1 and first in ([str(i + offset) for i in range(len(first))] for offset in (0, 1))
+    return f"row {lines[0]} is read as data, and not as a header" * counts
 
 
 def _is_index(cells: Array) -> bool:
