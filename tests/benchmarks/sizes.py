@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import tfcompile as tfc
-from tfcompile.cli.options import program, shipped
 from tfcompile.compiler import gaussian
+from tfcompile.language.programs import names, shipped
 
 INTRO = """# Sizes
 
@@ -44,7 +44,7 @@ def cells(model):
 
 
 def row(name):
-    given, function = dict(GIVEN.get(name, {})), program(name)
+    given, function = dict(GIVEN.get(name, {})), shipped(name)
     title = f"`{name}`" + "".join(f", {key} {value}" for key, value in given.items())
     eps, assume = given.pop("eps", 1e-3), gaussian.for_program(function, {}, given)
     plain, optimized = (cells(tfc.compile(function, assume=assume, eps=eps, optimize=flag)) for flag in (False, True))
@@ -56,4 +56,4 @@ def row(name):
 
 
 if __name__ == "__main__":
-    (Path(__file__).parents[2] / "docs" / "sizes.md").write_text(INTRO + "".join(map(row, shipped())))
+    (Path(__file__).parents[2] / "docs" / "sizes.md").write_text(INTRO + "".join(map(row, names())))
