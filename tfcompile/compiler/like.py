@@ -31,7 +31,9 @@ def measured(trace: Trace, raw: Graph, x: Array, y: Array, headroom: float, give
     graph, _ = normalize(raw, resolve.first_sizes(trace, x, y))
     low, high = graph.labels
     for outside in y[(y < (-math.inf if low is None else low)) | (y > (math.inf if high is None else high))][:1]:
-        raise InputError(f"the program needs labels {measure.interval(low, high)}, and the data has {outside:g}")
+        cause = f"the program needs labels {measure.interval(low, high)}, and the data has {outside:g}"
+        two_classes = (low, high) == (0, 1) and len(np.unique(y)) == 2
+        raise InputError(cause, f"give the two classes as y == {y.max():g}" * two_classes)
     interpreter, ends = Interpreter(x, y, x[:, :0]), []
     for features, rows in graph.fits or [(single(g.Features(trace.d)), g.Rows(((0, trace.n, 1),)))]:
         taken, found = interpreter.taken(g.guards(features)), np.array(measure.spectrum(interpreter, features, rows))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from tfcompile.format.weights import Array
 
 ROOM = 2**24  # entries in one intermediate tensor
+_CACHED = 2**18  # softmax passes over its scores several times, so they should stay in the cache
 
 
 class Block(nn.Module):
@@ -41,8 +42,9 @@ class Block(nn.Module):
     def _attend(self, h: Tensor) -> Tensor:
         (count, length), (heads, rank), readers = h.shape[:2], self["q"].shape[:2], h.shape[1]
         if not (whole := is_hooked(self.pattern)):
-            readers = max(1, min(length, ROOM // (count * length)))
-            heads = max(1, ROOM // (count * length * max(readers, rank, self["v"].shape[1])))
+            room = _CACHED if self.softmax and h.is_cpu else ROOM
+            readers = max(1, min(length, max(room // (count * length), 32), ROOM // (count * length)))
+            heads = max(1, room // (count * length * max(readers, rank, self["v"].shape[1])))
         total = torch.zeros_like(h)
         for q, k, v, o in zip(*(self[part].split(heads) for part in "qkvo"), strict=True):
             queries, keys, values = (torch.einsum("btd,hrd->bhtr", h, matrix) for matrix in (q, k, v))
