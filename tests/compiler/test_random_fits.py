@@ -58,3 +58,15 @@ def test_the_reference_keeps_its_slopes_after_an_inexact_division():
     with precise():
         found = Meaning(None, decimals(X), decimals(y), None).problem(descent).minimizer()
     assert found.astype(float) == pytest.approx(w, rel=1e-12)
+
+
+def test_the_reference_finds_no_knot_on_a_piece_that_is_flat_but_for_rounding():
+    maps = Map("l2", (0.00012,), None), Map("l1", (0.004,), None), Map("box", (-12.0, 0), None)
+    X, y, w = np.array([[0.02], [0.03], [-0.01]]), np.array([-1.0, -0.5, 0.1]), np.zeros(1)
+    for _ in range(200):
+        w = (w - 1100 * ((X @ w - y) @ X / 3 + 0.00012 * w)) / 1.132
+        w = (w - w.clip(-4.4, 4.4)).clip(-12, 0)
+    with precise():
+        meaning = Meaning(None, decimals(X), decimals(y), None)
+        found = meaning.problem(Descent("square", 0.00012, 1100.0, maps, 1.0, True)).minimizer()
+    assert -12 < w[0] < 0 and found.astype(float) == pytest.approx(w, rel=1e-12)

@@ -55,14 +55,17 @@ class Penalty:
         points = [(-ONE, -ONE), (ONE, ONE)]
         for function, knots in maps:
             for knot in knots:
-                found = {_between(p, q, 1, knot) for p, q in itertools.pairwise(points) if p[1] != q[1]}
+                rising = ((p, q) for p, q in itertools.pairwise(points) if q[1] - p[1] > RADIUS**2)  # not by rounding
+                found = {_between(p, q, 1, knot) for p, q in rising}
                 for t in sorted(found):  # segments of one line give the same place, but for rounding
                     if all(abs(t - old) > RADIUS**2 for old, _ in points):
                         points = sorted([*points, (t, _between(*_segment(points, t), 0, t))])
             beyond = points[0][0] - 1, points[-1][0] + 1
             points = sorted(points + [(t, _between(*_segment(points, t), 0, t)) for t in beyond])
             points = [(t, function(value)) for t, value in points]
-        return cls(tuple((value, (t - value) / eta) for t, value in points))
+        # The corners of one upright piece must agree to the last digit.
+        values = itertools.accumulate((value for _, value in points), lambda a, b: a if b - a < RADIUS**2 else b)
+        return cls(tuple((value, (t - value) / eta) for (t, _), value in zip(points, values, strict=True)))
 
     @classmethod
     def of_slopes(cls, slope, knots, low=None, high=None):
