@@ -9,7 +9,8 @@ from tfcompile.compiler.style import Style
 from tfcompile.compiler.targets.vectors import Stored
 from tfcompile.errors import CertificationError
 from tfcompile.format import limits
-from tfcompile.format.weights import Array, Weights
+from tfcompile.format.sparse import LazyBlock, Sparse
+from tfcompile.format.weights import Weights
 from tfcompile.ir.circuit import Circuit
 from tfcompile.ir.program import Graph
 
@@ -29,22 +30,20 @@ def emit(circuit: Circuit, graph: Graph, style: Style) -> Emitted:
     wiring = style.target.wiring(circuit, graph.n, style.dtype)
     dtype, room = wiring.dtype, limits.WEIGHTS
 
-    def stack(groups: Sequence[Sequence[Stored]]) -> Array:
+    def stack(groups: Sequence[Sequence[Stored]]) -> Sparse:
         nonlocal room
         shape = len(groups), max(map(len, groups)), wiring.width
         if (room := room - int(np.prod(shape))) < 0:
             raise CertificationError(
                 f"the model would have more than {limits.WEIGHTS:,} weights, which is the limit", "raise eps"
             )
-        tensor = np.zeros(shape, dtype)
-        for rows, vectors in zip(tensor, groups, strict=True):
-            for row, vector in zip(rows, vectors, strict=False):
-                for channel, weight in vector:
-                    row[channel] = weight
-        return tensor
+        starts = ((i * shape[1] + j, vector) for i, group in enumerate(groups) for j, vector in enumerate(group))
+        entries = [(start * shape[2] + channel, weight) for start, vector in starts for channel, weight in vector]
+        index, value = np.array([e[0] for e in entries], np.int64), np.array([e[1] for e in entries], dtype)
+        return Sparse.listed(shape, index, value)
 
     ids = wiring.schedule()
-    blocks: list[dict[str, Array]] = []
+    blocks: list[LazyBlock] = []
     labels, places = [], []
     known: dict[object, int] = {}
     for layer in map(wiring.layer, range(ids.max(initial=-1) + 1)):
@@ -60,13 +59,14 @@ def emit(circuit: Circuit, graph: Graph, style: Style) -> Emitted:
                 stack([[pair[side] for pair in head.scores] for head in heads]) for side in (0, 1)
             )
             block["v"], columns = (stack([[pair[side] for pair in head.values] for head in heads]) for side in (0, 1))
-            block["o"] = np.ascontiguousarray(columns.swapaxes(1, 2))
+            block["o"] = columns.transposed()
         if neurons:
             block["w1"], columns = stack(list(zip(*neurons, strict=True)))
-            block["w2"] = np.ascontiguousarray(columns.T)
-        blocks.append(block)
+            block["w2"] = columns.transposed()
+        blocks.append(LazyBlock(block))
         labels.append(tuple(head.label for head in heads))
     roles, constants = wiring.roles()
     embed, schedule = np.eye(wiring.width, graph.d + graph.k, dtype=dtype), np.array(places, np.int64)[ids]
-    weights = Weights(embed, roles, stack([constants])[0], tuple(blocks), schedule, stack([wiring.readout()])[0])
+    role_embed, readout = (stack([rows])[0].dense() for rows in (constants, wiring.readout()))
+    weights = Weights(embed, roles, role_embed, tuple(blocks), schedule, readout)
     return Emitted(weights, (*circuit.channels, *wiring.added), tuple(labels))

@@ -4,10 +4,9 @@ import contextlib
 import hashlib
 import json
 import math
-import mmap
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +20,7 @@ from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.certificate import Evidence
 from tfcompile.format.files import first_bytes, write_whole
 from tfcompile.format.records import Json, added_later, decode, encode
+from tfcompile.format.sparse import Sparse
 from tfcompile.format.targets import TargetSpec, spec_named
 from tfcompile.format.weights import DTYPES, Array, Weights, from_named
 
@@ -112,14 +112,12 @@ class Checkpoint:
 
 def write(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
     tensors: dict[str, Array] = {}
-    for name, tensor in checkpoint.weights.named().items():
-        index = np.flatnonzero(tensor)
-        if tensor.dtype.kind == "f" and 4 * len(index) < tensor.size:
+    for name, tensor in checkpoint.weights.sparse().items():
+        if tensor.dtype.kind == "f" and 4 * len(tensor.index) < tensor.size:
             tensors[f"{name}.shape"] = np.array(tensor.shape, np.int64)
-            tensors[f"{name}.index"] = index.astype(np.int64)
-            tensors[f"{name}.value"] = tensor.ravel()[index]
+            tensors[f"{name}.index"], tensors[f"{name}.value"] = tensor.index.astype(np.int64), tensor.value
         else:
-            tensors[name] = np.ascontiguousarray(tensor)
+            tensors[name] = tensor.dense()
     if checkpoint.metadata.layer_norm:
         tensors[_NORMALIZED] = tensors.pop("schedule")
     write_whole(path, safetensors.numpy.save(tensors, {"tfcompile": metadata_text(checkpoint.metadata)}))
@@ -168,7 +166,7 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
             tensors = {name: file.get_tensor(name) for name in slices}
         if metadata.layer_norm and _NORMALIZED in tensors and "schedule" not in tensors:
             tensors["schedule"] = tensors.pop(_NORMALIZED)
-        return assemble(_densify(tensors), metadata)
+        return assemble(_joined(tensors), metadata)
 
 
 def is_archive(path: str | os.PathLike[str]) -> bool:
@@ -176,7 +174,7 @@ def is_archive(path: str | os.PathLike[str]) -> bool:
     return first_bytes(path, 4) == b"PK\x03\x04"
 
 
-def assemble(tensors: dict[str, Array], metadata: Metadata) -> Checkpoint:
+def assemble(tensors: Mapping[str, Array | Sparse], metadata: Metadata) -> Checkpoint:
     _check_sizes(checkpoint := Checkpoint(from_named(tensors), metadata))
     return checkpoint
 
@@ -198,17 +196,8 @@ def metadata_of(text: str | None) -> Metadata:
     return metadata
 
 
-def _zeros(size: int, dtype: np.dtype[Any]) -> Array:
-    """Only the pages that are written take memory. NumPy asks for pages of 2 MB, and a diagonal touches them all."""
-    if size < 2**19:
-        return np.zeros(size, dtype)
-    try:
-        return np.frombuffer(mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
-    except OSError as error:
-        raise MemoryError from error
-
-
-def _densify(tensors: dict[str, Array]) -> dict[str, Array]:
+def _joined(tensors: dict[str, Any]) -> dict[str, Array | Sparse]:
+    """The three parts of each sparse tensor become one."""
     room = limits.WEIGHTS
     for name in [key.removesuffix(".value") for key in tensors if key.endswith(".value")]:
         if name in tensors or not {f"{name}.shape", f"{name}.index"} <= tensors.keys():
@@ -216,15 +205,15 @@ def _densify(tensors: dict[str, Array]) -> dict[str, Array]:
         shape, index, value = (tensors.pop(f"{name}.{part}") for part in ("shape", "index", "value"))
         if not (shape.dtype == index.dtype == np.int64 and shape.ndim == index.ndim == 1 and len(shape) <= 3):
             raise InputError(f"the shape and index of {name} must be lists of int64")
+        if (shape < 0).any():
+            raise InputError(f"the shape of {name} has a negative size")
         size = math.prod(shape.tolist())
-        room -= abs(size)
+        room -= size
         if room < 0:
             raise InputError(f"its tensors declare more than {limits.WEIGHTS:,} entries, which is the limit")
         if value.shape != index.shape or len(np.unique(index[(index >= 0) & (index < size)])) != len(index):
             raise InputError(f"the index of {name} does not give each value a place of its own")
-        flat = _zeros(size, value.dtype)
-        flat[index] = value
-        tensors[name] = flat.reshape(shape)
+        tensors[name] = Sparse.listed(tuple(shape.tolist()), index, value)
     return tensors
 
 

@@ -1,18 +1,19 @@
 """A transformer's tensors, by the names of the checkpoint format."""
 
 import hashlib
+import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfcompile.errors import InputError
 from tfcompile.format import limits
+from tfcompile.format.sparse import Array as Array
+from tfcompile.format.sparse import LazyBlock, Sparse, held, sparse
 
-Array = NDArray[Any]
 DTYPES = ("float64", "float32")
 
 
@@ -31,11 +32,11 @@ class Weights:
 
     @property
     def heads(self) -> int:
-        return max((len(block["q"]) for block in self.blocks if "q" in block), default=0)
+        return max((len(held(block)["q"]) for block in self.blocks if "q" in block), default=0)
 
     @property
     def neurons(self) -> int:
-        return max((len(block["w1"]) for block in self.blocks if "w1" in block), default=0)
+        return max((len(held(block)["w1"]) for block in self.blocks if "w1" in block), default=0)
 
     def named(self) -> dict[str, Array]:
         tensors = {name: getattr(self, name) for name in ("embed", "roles", "role_embed", "schedule", "readout")}
@@ -43,65 +44,80 @@ class Weights:
             tensors |= {f"blocks.{index}.{part}": tensor for part, tensor in block.items()}
         return tensors
 
+    def sparse(self) -> dict[str, Sparse]:
+        """As `named`, but without making any tensor dense."""
+        tensors = {name: Sparse.of(tensor) for name, tensor in replace(self, blocks=()).named().items()}
+        for index, block in enumerate(self.blocks):
+            tensors |= {f"blocks.{index}.{part}": tensor for part, tensor in sparse(block).items()}
+        return tensors
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for name, tensor in sorted(self.named().items()):
-            index = np.flatnonzero(tensor)
-            digest.update(f"{name} {tensor.dtype} {tensor.shape} {len(index)}".encode())
-            digest.update(index.astype("<i8").tobytes() + tensor.ravel()[index].astype("<f8").tobytes())
+        for name, tensor in sorted(self.sparse().items()):
+            digest.update(f"{name} {tensor.dtype} {tensor.shape} {len(tensor.index)}".encode())
+            digest.update(tensor.index.astype("<i8").tobytes() + tensor.value.astype("<f8").tobytes())
         return digest.hexdigest()
 
     def norm(self) -> float:
         """The weight norm of Bai et al., equation 2: the largest, over layers, of a sum of operator norms."""
-        largest = 0.0
-        for ceiling, block in sorted(((_ceiling(block), block) for block in self.blocks), key=lambda pair: -pair[0]):
+        largest, blocks = 0.0, map(sparse, self.blocks)
+        for ceiling, block in sorted(((_ceiling(block), block) for block in blocks), key=lambda pair: -pair[0]):
             largest = largest if ceiling < largest else max(_block_norm(block), largest)
         return largest
 
 
-def _ceiling(block: Mapping[str, Array]) -> float:
+def _ceiling(block: Mapping[str, Sparse]) -> float:
     """A block's norm with Frobenius norms, which are no smaller and far cheaper."""
     sizes = {
-        part: np.sqrt(np.einsum("...ij,...ij", tensor, tensor, dtype=np.float64)) for part, tensor in block.items()
+        part: np.sqrt(np.bincount(t.index // math.prod(t.shape[-2:]), t.value.astype(np.float64) ** 2, len(t)))
+        for part, t in block.items()
     }
     heads = max(sizes["q"].max(), sizes["k"].max()) + sizes["o"] @ sizes["v"] if "q" in block else 0.0
-    return float(heads + sizes.get("w1", 0.0) + sizes.get("w2", 0.0))
+    return float(heads + sum(sizes[part][0] for part in ("w1", "w2") if part in block))
 
 
-def _norm(matrix: Array) -> float:
+def _used(matrix: Sparse, every_row: bool = False) -> Array:
     """Without the rows and columns of zeros, which are nearly all of a compiled matrix."""
-    rows = matrix[matrix.any(axis=1)]
-    used = rows[:, rows.any(axis=0)].astype(np.float64)
+    (rows, i), (columns, j) = (np.unique(side, return_inverse=True) for side in matrix.places)
+    used = np.zeros((len(matrix) if every_row else len(rows), len(columns)))
+    used[matrix.places[0] if every_row else i, j] = matrix.value
+    return used
+
+
+def _norm(used: Array) -> float:
+    used = used[used.any(axis=1)][:, used.any(axis=0)]
     if np.count_nonzero(used) == max(used.shape):  # its rows or its columns share no place, so they are orthogonal
         return float(np.linalg.norm(used, axis=int(len(used) < used.shape[1])).max(initial=0))
     gram = used @ used.T if len(used) < used.shape[1] else used.T @ used
     return float(np.sqrt(np.linalg.eigvalsh(gram).max(initial=0)))
 
 
-def _block_norm(block: Mapping[str, Array]) -> float:
-    total = sum(_norm(block[part]) for part in ("w1", "w2") if part in block)
+def _block_norm(block: Mapping[str, Sparse]) -> float:
+    total = sum(_norm(_used(block[part])) for part in ("w1", "w2") if part in block)
     if "q" in block:
-        total += max(map(_norm, (*block["q"], *block["k"])))
-        total += sum(_norm(o[o.any(axis=1)] @ v[:, v.any(axis=0)]) for o, v in zip(block["o"], block["v"], strict=True))
+        total += max(_norm(_used(matrix)) for matrix in (*block["q"], *block["k"]))
+        pairs = zip(block["o"].transposed(), block["v"], strict=True)
+        total += sum(_norm(_used(o, every_row=True).T @ _used(v, every_row=True)) for o, v in pairs)
     return total
 
 
-def from_named(tensors: Mapping[str, Array]) -> Weights:
+def from_named(tensors: Mapping[str, Array | Sparse]) -> Weights:
     """Arrange tensors into a model, refusing any set that the forward pass could not run."""
     rest = dict(tensors)
 
-    def take(name: str, dtype: Any, *shape: int | None) -> Array:
+    def take(name: str, dtype: Any, *shape: int | None) -> Any:
         if name not in rest:
             raise InputError(f"the tensor {name} is missing")
         tensor = rest.pop(name)
-        if tensor.ndim != len(shape) or any(a not in (None, b) for a, b in zip(shape, tensor.shape, strict=True)):
+        if len(tensor.shape) != len(shape) or any(a not in (None, b) for a, b in zip(shape, tensor.shape, strict=True)):
             wanted = ", ".join("any" if size is None else str(size) for size in shape)
             raise InputError(f"the tensor {name} has the shape {tensor.shape}, not ({wanted})")
         if tensor.dtype != dtype:
             raise InputError(f"the tensor {name} holds {tensor.dtype}, not {np.dtype(dtype)}")
-        if not np.isfinite(tensor).all() or (tensor.size == 0 and name != "schedule"):
+        values = tensor.value if isinstance(tensor, Sparse) else tensor
+        if not np.isfinite(values).all() or (tensor.size == 0 and name != "schedule"):
             raise InputError(f"the tensor {name} is empty or holds a value that is not finite")
-        return tensor
+        return tensor.dense() if isinstance(tensor, Sparse) and not name.startswith("blocks.") else tensor
 
     dtype = np.float32 if "embed" in rest and rest["embed"].dtype == np.float32 else np.float64
     embed = take("embed", dtype, None, None)
@@ -127,7 +143,7 @@ def from_named(tensors: Mapping[str, Array]) -> Weights:
         if prefix + "w1" in rest:
             block["w1"] = take(prefix + "w1", dtype, None, width)
             block["w2"] = take(prefix + "w2", dtype, width, len(block["w1"]))
-        blocks.append(block)
+        blocks.append(LazyBlock(block))
     if rest:
         raise InputError(f"the tensor {min(rest)!r} is no part of a model")
     return Weights(embed, roles, role_embed, tuple(blocks), schedule, readout)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cmp_to_key
+from functools import cmp_to_key, lru_cache
 from typing import TypeAlias
 
 import sympy
@@ -48,8 +48,7 @@ class Curve(Interned):
         return slopes
 
     def slope_range(self) -> tuple[Expr, Expr]:
-        slopes = self.slopes(1) + self.slopes(-1)
-        return sympy.Min(*slopes), sympy.Max(*slopes)
+        return _extremes(frozenset(self.slopes(1) + self.slopes(-1)))
 
     def ramps_at(self, t: Expr) -> Expr:
         return sympy.Add(*(weight * sympy.Max(side * t - knot, 0) for side, knot, weight in self.ramps))
@@ -78,6 +77,12 @@ class Curve(Interned):
                 constant -= weight * knot
                 ramps += [(side, ZERO, weight), (-side, ZERO, -weight), (-side, -knot, weight)]
         return tidy(constant), curve(ramps, smooth)
+
+
+@lru_cache(maxsize=1024)
+def _extremes(slopes: frozenset[Expr]) -> tuple[Expr, Expr]:
+    """SymPy's Min is slow, and the steps of a schedule have many curves with the same slopes."""
+    return sympy.Min(*slopes), sympy.Max(*slopes)
 
 
 _BY_KNOT = cmp_to_key(lambda a, b: sign(tidy(a[0] - b[0])))  # type: ignore[index]

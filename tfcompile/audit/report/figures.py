@@ -6,6 +6,7 @@ import numpy as np
 
 from tfcompile.audit.report import pictures
 from tfcompile.audit.verification import Audit
+from tfcompile.format.sparse import Sparse, held
 from tfcompile.ir.circuit import Average
 from tfcompile.kernel.weights.layout import writes_by_layer
 
@@ -35,7 +36,7 @@ def work(audit: Audit) -> float:
     """Roughly: of a forward pass, of making data for it, and of finding the exact fixed points."""
     weights, metadata = audit.checkpoint.weights, audit.checkpoint.metadata
     n, d, fast = metadata.assumptions.n, metadata.assumptions.d, metadata.target.fast_engine
-    heads = np.array([len(block.get("q", ())) for block in weights.blocks], float)
+    heads = np.array([len(held(block).get("q", ())) for block in weights.blocks], float)
     each = 1 + n * d * d / 2e5 if fast else 1 + n * (n + weights.width) * weights.width / 1e5
     running = float((1 + heads / 4)[weights.schedule].sum()) * each
     return running + float(heads.sum()) * 3 + (100 + n * d * d / 5e3) * len(audit.analysis.setting.graph.loops)
@@ -45,10 +46,11 @@ def head_pictures(audit: Audit) -> list[dict[str, str]]:
     """The first head of each of the first blocks."""
     found, names = [], audit.checkpoint.metadata.heads
     for index, block in [pair for pair in enumerate(audit.checkpoint.weights.blocks) if "q" in pair[1]][:_BLOCKS]:
-        scores = block["q"][0].T @ block["k"][0], "qᵀk", "attending channel", "attended channel"
-        values = block["o"][0] @ block["v"][0], "o·v", "channel written", "channel read"
+        q, k, v, o = (Sparse.of(held(block)[part])[0] for part in "qkvo")
+        scores = q.dense().T @ k.dense(), "qᵀk", "attending channel", "attended channel"
+        values = o.dense() @ v.dense(), "o·v", "channel written", "channel read"
         label = f": {names[index][0]}" if index < len(names) and names[index] else ""
-        caption = f"Block {index}, head 0 of {len(block['q'])}{label}"
+        caption = f"Block {index}, head 0 of {len(held(block)['q'])}{label}"
         found.append({"caption": caption, "uri": pictures.matrices([scores, values])})
     return found
 

@@ -91,15 +91,16 @@ _FOLDS: dict[Any, Callable[[Number, Number], Number]] = {
 
 
 @functools.lru_cache(maxsize=4096)
-def _compiled(formula: Expr) -> Callable[[Values], Number]:
+def compiled(formula: Expr, inputs: tuple[Expr, ...] = ()) -> Callable[[Any], Number]:
+    """The formula as a function of its symbols' values: in the order of `inputs`, or else in a mapping."""
     if formula.is_Rational:
         number = fmpq(formula.p, formula.q)
         return lambda values: number
     if formula.is_Symbol:
-        return lambda values: values[formula]
+        return operator.itemgetter(inputs.index(formula) if inputs else formula)
     if formula in (sympy.pi, sympy.E):
         return lambda values: arb.pi() if formula == sympy.pi else arb.const_e()
-    parts = [_compiled(argument) for argument in formula.args]
+    parts = [compiled(argument, inputs) for argument in formula.args]
     if (fold := _FOLDS.get(type(formula))) is not None:
         return lambda values: functools.reduce(fold, [part(values) for part in parts])
     if isinstance(formula, sympy.Abs):
@@ -109,7 +110,7 @@ def _compiled(formula: Expr) -> Callable[[Values], Number]:
 
 def evaluate(formula: Expr, values: Values) -> Number:
     """The formula's value at these values of its symbols: a rational, or a ball that holds it."""
-    return _compiled(formula)(values)
+    return compiled(formula)(values)
 
 
 def holds(relation: Any, values: Values) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import sympy
@@ -36,19 +37,27 @@ class Bound:
     grounds: tuple[Ground, ...] = ()
 
     def __float__(self) -> float:
+        return self._rounded
+
+    @cached_property
+    def _rounded(self) -> float:
         return below(self.value) if self.lemma is not None and self.lemma.lower else above(self.value)
 
-    @property
+    @cached_property
     def is_zero(self) -> bool:
         """Zero whatever the symbols are."""
-        return bool(self.constant == 0)
+        return self.lemma is None and bool(self.constant == 0)
+
+
+def _pairs(values: Sequence[Number]) -> Iterable[tuple[Number, Number]]:
+    return zip(values[::2], values[1::2], strict=True)
 
 
 def value_of(lemma: Lemma, inputs: Sequence[Number]) -> fmpq:
     """The lemma's formula at these inputs, rounded outward unless it is a short rational."""
     if lemma is lemmas.SUM:
         value = fmpq(0)
-        for pair in zip(inputs[::2], inputs[1::2], strict=True):
+        for pair in _pairs(inputs):
             value = lemma.evaluate(value, *pair)
     else:
         value = lemma.evaluate(*inputs)
@@ -139,7 +148,7 @@ class Derivation:
             if lemma.needs_grounds and not grounds:
                 raise CheckError(f"{about}: nothing discharges a hypothesis of the lemma '{lemma.name}'")
             values = [bound.value for bound in inputs]
-            groups = [values] if lemma is not lemmas.SUM else [[fmpq(0), value, value] for value in values]
+            groups = [values] if lemma is not lemmas.SUM else [[fmpq(0), *pair] for pair in _pairs(values)]
             for group in groups:
                 if (unmet := lemma.unmet(*group)) is not None:
                     shown = ", ".join(f"{name} = {above(v):.6g}" for name, v in zip(lemma.inputs, group, strict=True))

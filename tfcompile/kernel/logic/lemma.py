@@ -1,5 +1,6 @@
 """What a lemma is: one object that the kernel evaluates and the prover proves."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import sympy
 from sympy import Expr
 
-from tfcompile.kernel.logic.arithmetic import Number, evaluate, holds
+from tfcompile.kernel.logic.arithmetic import Number, compiled, holds
 
 BOUND = sympy.Symbol("bound", real=True)
 norm, dot = sympy.Function("norm", nonnegative=True), sympy.Function("dot", real=True)
@@ -36,15 +37,23 @@ class Lemma:
 
     def evaluate(self, *values: Number) -> Number:
         """The formula at these inputs."""
-        return evaluate(self.formula, dict(zip(self.inputs, values, strict=True)))
+        return self._compiled(values)
 
     def unmet(self, *values: Number) -> str | None:
         """The first side condition that is not certainly true."""
-        named = dict(zip(self.inputs, values, strict=True))
-        for symbol, value in named.items():
-            if symbol.is_nonnegative and not value >= 0:
+        for symbol, signed, value in zip(self.inputs, self._signed, values, strict=True):
+            if not (signed or value >= 0):
                 return f"{symbol} >= 0"
+        named = dict(zip(self.inputs, values, strict=True)) if self.requires else {}
         return next((str(relation) for relation in self.requires if not holds(relation, named)), None)
+
+    @cached_property
+    def _compiled(self) -> Callable[[Sequence[Number]], Number]:
+        return compiled(self.formula, self.inputs)
+
+    @cached_property
+    def _signed(self) -> tuple[bool, ...]:
+        return tuple(not symbol.is_nonnegative for symbol in self.inputs)
 
     @cached_property
     def needs_grounds(self) -> bool:

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
 from flint import fmpq
 
-from tfcompile.format.weights import Array
+from tfcompile.format.sparse import Sparse
 from tfcompile.ir.graph import Rows
 from tfcompile.kernel.logic import rational
 
@@ -30,10 +29,10 @@ class Vector(dict[int, fmpq]):
         return self + other * -1
 
 
-def vectors(matrix: Array) -> list[Vector]:
+def vectors(matrix: Sparse) -> list[Vector]:
     """The rows of a stored matrix. Every float is a rational, so nothing is lost."""
-    rows, places = [Vector() for _ in matrix], np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1])
-    for i, j, value in zip(*(part.tolist() for part in (*places, matrix[places])), strict=True):
+    rows = [Vector() for _ in range(len(matrix))]
+    for i, j, value in zip(*(part.tolist() for part in (*matrix.places, matrix.value)), strict=True):
         rows[i][j] = rational(value)
     return rows
 
@@ -63,9 +62,10 @@ def plus(*matrices: Matrix) -> Matrix:
     """The sum of matrices, in which magnitudes do not cancel."""
     total: Matrix = {}
     for matrix in matrices:
-        for place, (c, size) in matrix.items():
-            before = total.get(place, Coefficient(ZERO, ZERO))
-            total[place] = Coefficient(before.value + c, before.magnitude + size)
+        for place, term in matrix.items():
+            if (before := total.get(place)) is not None:
+                term = Coefficient(before.value + term.value, before.magnitude + term.magnitude)
+            total[place] = term
     return total
 
 

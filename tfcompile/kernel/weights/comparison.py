@@ -15,6 +15,7 @@ import numpy as np
 from flint import fmpq
 
 from tfcompile.errors import CheckError
+from tfcompile.format.sparse import Sparse, sparse
 from tfcompile.format.weights import Weights
 from tfcompile.ir.circuit import Register, Write, by_target
 from tfcompile.kernel.analysis.setting import ROUNDOFF
@@ -47,7 +48,9 @@ def check_layers(
         distinct = np.unique(distinct * len(weights.blocks) + blocks, return_inverse=True)[1]
     for layer in np.sort(np.unique(distinct, return_index=True)[1]).tolist():
         try:
-            comparison.of_layer(reader.layer([weights.blocks[block] for block in groups[layer]]), writes[kinds[layer]])
+            comparison.of_layer(
+                reader.layer([sparse(weights.blocks[block]) for block in groups[layer]]), writes[kinds[layer]]
+            )
         except CheckError as error:
             names = " and ".join(f"blocks.{block}" for block in groups[layer])
             raise CheckError(f"{names}, which the schedule runs from layer {stride * layer}: {error.cause}") from None
@@ -58,7 +61,7 @@ def check_readout(weights: Weights, layout: Layout) -> None:
     wanted = [row for read in layout.circuit.outputs for row in coordinates(layout.circuit, read)]
     if len(weights.readout) != len(wanted):
         raise CheckError(f"readout has {len(weights.readout)} vectors, and the circuit {len(wanted)}")
-    for index, (found, exact) in enumerate(zip(vectors(weights.readout), wanted, strict=True)):
+    for index, (found, exact) in enumerate(zip(vectors(Sparse.of(weights.readout)), wanted, strict=True)):
         if difference := _difference(found, exact, layout.dtype):
             raise CheckError(f"readout, vector {index}: {difference}")
 

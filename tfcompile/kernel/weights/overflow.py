@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from tfcompile.errors import CertificationError
+from tfcompile.format.sparse import Sparse, sparse
 from tfcompile.format.weights import Weights
 from tfcompile.kernel.analysis.setting import ROUNDOFF
 
@@ -19,17 +20,16 @@ def check_magnitudes(weights: Weights, largest: float) -> None:
     """
     dtype = weights.embed.dtype.name
     room = Fraction(ROUNDOFF[dtype]) ** 2 / Fraction(float(np.finfo(dtype).tiny))
-    chains = [("readout", [weights.readout], weights.width)]
-    for index, block in enumerate(weights.blocks):
+    chains = [("readout", [Sparse.of(weights.readout)], weights.width)]
+    for index, block in enumerate(map(sparse, weights.blocks)):
         if "q" in block:
             terms = block["q"].size * block["v"].shape[1] * len(weights.roles)
             chains.append((f"the heads of blocks.{index}", [block[part] for part in "qkvo"], terms))
         if "w1" in block:
             chains.append((f"the MLP of blocks.{index}", [block["w1"], block["w2"]], block["w1"].size))
     for name, matrices, terms in chains:
-        gains = (
-            max(Fraction(float(np.abs(m).max())) * int((m != 0).sum(axis=-1).max()), Fraction(1)) for m in matrices
-        )
+        most = ((np.abs(m.value).max(initial=0), np.bincount(m.places[0]).max(initial=0)) for m in matrices)
+        gains = (max(Fraction(float(weight)) * int(entries), Fraction(1)) for weight, entries in most)
         if 16 * terms * math.prod(gains) * Fraction(largest) ** 3 > room:
             raise CertificationError(
                 f"{name} may overflow {dtype}, or magnify an underflow: channels reach {largest:.3g}",

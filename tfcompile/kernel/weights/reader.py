@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfcompile.errors import CheckError
-from tfcompile.format.weights import Array
+from tfcompile.format.sparse import Sparse
 from tfcompile.ir.graph import Rows
 from tfcompile.kernel.weights.algebra import ZERO, Coefficient, Head, Layer, Matrix, Neuron, Vector, outer, vectors
 from tfcompile.kernel.weights.layout import Layout
 from tfcompile.kernel.weights.meaning import Mean, Meaning
 from tfcompile.kernel.weights.roundings import by_channel, neuron_depth
 
-Block = Mapping[str, Array]
+Block = Mapping[str, Sparse]
 NO_MASK = Coefficient(ZERO, ZERO)
 
 
@@ -59,8 +59,9 @@ class Reader(abc.ABC):
 
 def stored_heads(block: Block) -> Iterator[StoredHead]:
     """Without those that have no score and write nothing."""
-    for index in range(len(block.get("q", ()))):
-        q, k, v, o = (vectors(block[part][index].T if part == "o" else block[part][index]) for part in "qkvo")
+    stacks = [block["q"], block["k"], block["v"], block["o"].transposed()] if "q" in block else []
+    for index, matrices in enumerate(zip(*stacks, strict=True)):
+        q, k, v, o = map(vectors, matrices)
         scores, values = ([pair for pair in zip(*sides, strict=True) if all(pair)] for sides in ((q, k), (v, o)))
         if values or scores:
             yield StoredHead(scores, values, f"head {index}")
@@ -68,7 +69,7 @@ def stored_heads(block: Block) -> Iterator[StoredHead]:
 
 def stored_neurons(block: Block) -> list[Neuron]:
     """Without those that read or write nothing."""
-    pairs = zip(vectors(block["w1"]), vectors(block["w2"].T), strict=True) if "w1" in block else ()
+    pairs = zip(vectors(block["w1"]), vectors(block["w2"].transposed()), strict=True) if "w1" in block else ()
     return [Neuron(*pair, f"neuron {index}") for index, pair in enumerate(pairs) if all(pair)]
 
 
