@@ -49,10 +49,11 @@ def _rates(system: System, sectors: Sectors) -> Iterator[float]:
     places = np.unique(np.linspace(0, len(system.phases) - 1, _FROZEN).round().astype(int))
     frozen = (replace(system, phases=((system.phases[place][0], True),), alone=False) for place in places)
     speeds = [_speed(each, sectors) for each in frozen]
-    # A schedule may be faster than its slowest step, since V may change from step to step.
+    # A schedule may be faster than its slowest step, since V may change from step to step. But it is no faster than
+    # its last, whose goals include those of that step repeated.
     for speed in dict.fromkeys([min(speeds), *(s for s in sorted(speeds) if min(speeds) <= 0 < s)][:2]):
-        if speed > 0:
-            yield from (float(f"{math.exp(-speed * share):.10g}") for share in _SHARES)
+        aims = (speed * share for share in _SHARES)
+        yield from (float(f"{math.exp(-aim):.10g}") for aim in aims if 0 < aim <= speeds[-1])
     if not system.memory and math.isfinite(slowest := min(*speeds, 0.0)):
         yield from (float(f"{math.exp(1e-3 - slowest / share):.6g}") for share in _SHARES[:3])
 
@@ -109,8 +110,11 @@ class _Program:
             count += len(goal.facts)
         signed = [*range(len(_CONSTANTS)), *range(self.first, count)]
         self.cones.append(clarabel.NonnegativeConeT(len(signed)))
-        parts = [scipy.sparse.csr_matrix(rows) @ _picking(columns, count) for rows, columns in blocks]
-        self.matrix = -scipy.sparse.vstack([*parts, _picking(signed, count)]).tocsc()
+        parts = [_placed(scipy.sparse.coo_matrix(rows), columns, count) for rows, columns in blocks]
+        self.matrix = -scipy.sparse.vstack(
+            [*parts, _placed(scipy.sparse.eye(len(signed), format="coo"), signed, count)]
+        )
+        self.matrix = self.matrix.tocsc()
         self.fixed, self.diagonal = (np.concatenate([*each, np.zeros(len(signed))]) for each in (fixed, diagonals))
 
     def solved(self, margin: float, least: bool = True) -> Witness | None:
@@ -139,8 +143,9 @@ class _Program:
         )
 
 
-def _picking(columns: list[int], count: int) -> scipy.sparse.csr_matrix:
-    return scipy.sparse.csr_matrix((np.ones(len(columns)), (range(len(columns)), columns)), (len(columns), count))
+def _placed(rows: scipy.sparse.coo_matrix, columns: list[int], count: int) -> scipy.sparse.coo_matrix:
+    """With its columns moved to these places among `count`. Columns that meet are added."""
+    return scipy.sparse.coo_matrix((rows.data, (rows.row, np.array(columns)[rows.col])), (rows.shape[0], count))
 
 
 def _short(values: Array) -> tuple[float, ...]:

@@ -11,7 +11,7 @@ for j, i. Its H counts as 0.
 
 Such *facts*, and the function V = (a quadratic form in the states and each g) + Σ p·H, are all of one kind: a quadratic
 form in a few vectors, plus multiples of each H. That is stored as one matrix, whose last diagonal entries hold the
-multiples. It is never negative if the matrix is positive definite, whatever the vectors' dimension.
+multiples. It is never negative if the matrix's symmetric part is positive definite, whatever the vectors' dimension.
 """
 
 import functools
@@ -83,10 +83,10 @@ def goals(system: System, sectors: Sectors, rate: float, number: Callable[[Any],
             pairs = itertools.permutations([[part * 0 for part in own[0]], *own], 2)
             for index, ((y, g, h), (other_y, other_g, other_h)) in enumerate(pairs):
                 if system.memory or len(points) == 1 or index not in (3, 5):  # those two leave out the second run
-                    cross = np.outer(other_g, y - other_y) + np.outer(g - other_g, g - other_g) / 2
+                    cross = np.outer(other_g, y - other_y) + np.outer(g - other_g, (g - other_g) / 2)
                     if j in system.skewed:
                         cross, h = np.outer(g - other_g, g - other_g - y + other_y), other_h
-                    found.append(np.diag(h - other_h) - (cross + cross.T) / 2)
+                    found.append(np.diag(h - other_h) - cross)
             found += [-np.diag(h) for _, _, h in own] * (j in system.skewed)
         return found
 
