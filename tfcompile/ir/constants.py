@@ -65,3 +65,14 @@ def fraction(constant: Expr) -> Fraction:
     except PrecisionExhausted:
         raise ProgramError(f"cannot tell the constant {constant} from 0", "simplify it") from None
     return Fraction(rational.p, rational.q)
+
+
+@functools.lru_cache(maxsize=1024)
+def greatest(*values: Expr | int) -> Expr:
+    """SymPy's Max, which is slow even on numbers."""
+    return sympy.Max(*values)
+
+
+@functools.lru_cache(maxsize=1024)
+def least(*values: Expr | int) -> Expr:
+    return sympy.Min(*values)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cmp_to_key, lru_cache
+from functools import cmp_to_key
 from typing import TypeAlias
 
 import sympy
@@ -13,7 +13,7 @@ from sympy import Expr
 
 from tfcompile.errors import InputError, ProgramError
 from tfcompile.format.records import stored_as
-from tfcompile.ir.constants import UNIT, ZERO, sign, tidy
+from tfcompile.ir.constants import UNIT, ZERO, greatest, least, sign, tidy
 from tfcompile.ir.interning import Interned
 
 T = sympy.Symbol("t", real=True)
@@ -48,7 +48,8 @@ class Curve(Interned):
         return slopes
 
     def slope_range(self) -> tuple[Expr, Expr]:
-        return _extremes(frozenset(self.slopes(1) + self.slopes(-1)))
+        slopes = self.slopes(1) + self.slopes(-1)
+        return least(*slopes), greatest(*slopes)
 
     def ramps_at(self, t: Expr) -> Expr:
         return sympy.Add(*(weight * sympy.Max(side * t - knot, 0) for side, knot, weight in self.ramps))
@@ -77,12 +78,6 @@ class Curve(Interned):
                 constant -= weight * knot
                 ramps += [(side, ZERO, weight), (-side, ZERO, -weight), (-side, -knot, weight)]
         return tidy(constant), curve(ramps, smooth)
-
-
-@lru_cache(maxsize=1024)
-def _extremes(slopes: frozenset[Expr]) -> tuple[Expr, Expr]:
-    """SymPy's Min is slow, and the steps of a schedule have many curves with the same slopes."""
-    return sympy.Min(*slopes), sympy.Max(*slopes)
 
 
 _BY_KNOT = cmp_to_key(lambda a, b: sign(tidy(a[0] - b[0])))  # type: ignore[index]

@@ -146,6 +146,8 @@ class Linear(Interned, Generic[K]):
 
     def times(self, coefficient: Coefficient, width: int | None = None) -> Linear[K]:
         """`width` is needed only where a zero coefficient hides the result's."""
+        if coefficient is UNIT and width in (None, self.width):
+            return self
         coefficient = coefficient if isinstance(coefficient, Matrix) else sympy.sympify(coefficient)
         if isinstance(coefficient, Matrix):
             if coefficient.columns != self.width:

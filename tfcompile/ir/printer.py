@@ -222,6 +222,19 @@ class Printer:
         return self.exact.listing()
 
 
+class CachingPrinter(Printer):
+    """For a derivation, which names each form many times."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._texts: dict[tuple[g.Form, bool], str] = {}
+
+    def form(self, form: g.Form, bracket: bool = False) -> str:
+        if (form, bracket) not in self._texts:
+            self._texts[form, bracket] = super().form(form, bracket)
+        return self._texts[form, bracket]
+
+
 class ExactPrinter(Printer):
     """Different values get different texts. A long matrix gets a name, which the listing defines."""
 

@@ -15,7 +15,7 @@ from sympy import Expr
 from tfcompile.errors import CheckError
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Blend, Choice, Given, Test, When, is_label
-from tfcompile.ir.constants import ZERO
+from tfcompile.ir.constants import ZERO, greatest
 from tfcompile.ir.curve import Curve, T
 from tfcompile.ir.estimates import LogDet, Softmax, Stationary
 from tfcompile.ir.linear import Coefficient, Matrix, entries, single
@@ -197,7 +197,7 @@ class Ranges:
 
     def lipschitz(self, node: g.Map, domain: Interval | None = None) -> Bound:
         """Bounds the magnitude of a curve's slope on the domain."""
-        steepest = sympy.Max(*map(abs, self.slopes(node, domain)))
+        steepest = greatest(*map(abs, self.slopes(node, domain)))
         if node.curve.smooth == 0:
             return self.derivation.constant(steepest)
         about = f"the steepest slope of the curve in {self.setting.printer.name(node)}"

@@ -13,7 +13,7 @@ from tfcompile.format.assumptions import Assumptions
 from tfcompile.ir import graph as g
 from tfcompile.ir.constants import ZERO
 from tfcompile.ir.linear import Coefficient, Matrix
-from tfcompile.ir.printer import Printer
+from tfcompile.ir.printer import CachingPrinter
 from tfcompile.ir.program import Graph
 from tfcompile.kernel.logic import DEFINITION, Bound, Derivation, Number, Unmet, above, evaluate, lemmas
 
@@ -35,7 +35,7 @@ class Setting:
     coarse = False
 
     def __init__(self, graph: Graph, assumptions: Assumptions, dtype: str, attention: str = "relu") -> None:
-        self.dtype, self.attention, self.graph, self.printer = dtype, attention, graph, Printer(graph)
+        self.dtype, self.attention, self.graph, self.printer = dtype, attention, graph, CachingPrinter(graph)
         self.derivation = Derivation(self.sample)
         define = self.derivation.define
         self.u = define("u", ROUNDOFF[dtype], f"the unit roundoff of {dtype}")

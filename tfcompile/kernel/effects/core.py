@@ -12,7 +12,7 @@ from sympy import Expr
 from tfcompile.errors import CheckError
 from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import Activation, Average, HeadProduct, NeuronProduct, Read, Weight
-from tfcompile.ir.constants import UNIT, ZERO
+from tfcompile.ir.constants import UNIT, ZERO, greatest
 from tfcompile.ir.curve import IDENTITY, SQUARE, Curve
 from tfcompile.ir.linear import single, zero
 from tfcompile.kernel.analysis.smooth import Smooth
@@ -50,8 +50,8 @@ class _Ramps:
 def _ramps(machine: Machine, curve: Curve, function: Smooth, domain: Interval, site: str) -> _Ramps:
     derivation = machine.derivation
     sides = [[(knot, abs(weight)) for s, knot, weight in curve.ramps if s == side] for side in (1, -1)]
-    weight = sympy.Max(*(sum((w for _, w in side), ZERO) for side in sides))
-    offset = sympy.Max(*(sum((k * w for k, w in side), ZERO) for side in sides))
+    weight = greatest(*(sum((w for _, w in side), ZERO) for side in sides))
+    offset = greatest(*(sum((k * w for k, w in side), ZERO) for side in sides))
     approximation, count = derivation.zero, sympy.Integer(len(curve.ramps))
     if curve.smooth != 0:
         low, high = below(domain.low), above(domain.high)
@@ -224,6 +224,6 @@ def average(piece: Average, machine: Machine, anywhere: bool) -> Effect:
         _product_error(machine, machine.ranges.factor_sizes(node), errors, node),
         machine.spread_sum([(values, machine.spread_sum(((c, part.spread) for c, part in parts), name))], name),
         derivation.apply(lemmas.MEAN, weights, values, about=f"the terms of {name}", by=TENSORS),
-        relu_head_depth(setting.n.constant, sympy.Max(*(part.depth for _, part in parts)), terms_in(piece.value)),
+        relu_head_depth(setting.n.constant, greatest(*(part.depth for _, part in parts)), terms_in(piece.value)),
         sum((part.terms for _, part in parts), ZERO),
     )

@@ -9,6 +9,7 @@ from sympy import Expr
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.ir import circuit as c
 from tfcompile.ir.choices import Branch
+from tfcompile.ir.constants import greatest
 from tfcompile.ir.linear import row_length, single
 from tfcompile.kernel.effects import core, estimates, selection
 from tfcompile.kernel.effects.core import Effect
@@ -67,7 +68,7 @@ def written(machine: Machine, writes: Sequence[c.Write], in_heads: InHeads) -> t
         raise CheckError(f"register {target.index} is shared, but is given a per-row value")
     if len(branches) > 1:
         raise CheckError(f"register {target.index} adds up values of different branches")
-    name, count, spread = machine.setting.printer.form(form), sympy.Max(*depths) + terms, machine.no_spread
+    name, count, spread = machine.setting.printer.form(form), greatest(*depths) + terms, machine.no_spread
     magnitude = derivation.weighted(magnitudes, f"the terms that are added into {name}")
     rounding = machine.rounding(count, magnitude, target.width, name)
     total = derivation.weighted([*errors, (unit, rounding)], f"the error of {name}, with its rounding")
