@@ -8,7 +8,7 @@ from tfcompile.programs.logistic import logistic
 def adaptive(
     data: tfc.Data,
     lam: float = 0.1,
-    intercept: tfc.Intercept = False,
+    intercept: tfc.CentredIntercept = False,
     steps: int | None = None,
     eta: float | None = None,
 ) -> Any:

@@ -30,11 +30,11 @@ if TYPE_CHECKING:
     from tfcompile.language.criteria import binary_labels, correlation_test, ramp, validate
     from tfcompile.language.data import Data
     from tfcompile.language.expressions import apply
-    from tfcompile.language.intercepts import Intercept
+    from tfcompile.language.intercepts import CentredIntercept, Intercept, with_intercept
     from tfcompile.language.likelihood import at_minimum, log_det
     from tfcompile.language.loops import checked, iterate, repeat, stands_for
     from tfcompile.language.losses import Loss
-    from tfcompile.language.notes import assume, name
+    from tfcompile.language.notes import assume, measured, name
     from tfcompile.language.operations import clip, concat, eye, maximum, minimum, outer, relu, seeded, softmax, zeros
     from tfcompile.language.steps import Penalty, box, gd_step, l1, l2, nonnegative, prox
     from tfcompile.language.values import Value
@@ -54,24 +54,25 @@ _HOMES = {
     "language.choices": "select when",
     "language.criteria": "binary_labels correlation_test ramp validate",
     "language.data": "Data",
-    "language.intercepts": "Intercept",
+    "language.intercepts": "CentredIntercept Intercept with_intercept",
     "language.likelihood": "at_minimum log_det",
     "language.expressions": "apply",
     "language.loops": "checked iterate repeat stands_for",
     "language.losses": "Loss losses",
-    "language.notes": "assume name",
+    "language.notes": "assume measured name",
     "language.operations": "clip concat eye maximum minimum outer relu seeded softmax zeros",
     "language.steps": "Penalty box gd_step l1 l2 nonnegative prox",
     "language.values": "Value",
     "model.transformer": "Transformer load",
 }
 __all__ = [
-    "Assumptions", "CertificationError", "CheckError", "Data", "Error", "InputError", "Intercept", "Loss",
-    "MissingExtra", "Penalty", "ProgramError", "ToleranceError", "Transformer", "Value", "analyze", "apply", "assume",
-    "at_minimum", "binary_labels", "box", "checked", "clip", "compare", "compile", "concat", "correlation_test",
-    "export", "eye", "falsify", "gd_step", "interpret", "iterate", "l1", "l2", "load", "log_det", "losses", "maximum",
-    "minimum", "name", "nonnegative", "outer", "prox", "ramp", "relu", "repeat", "seeded", "select", "softmax",
-    "stands_for", "to_transformer_lens", "validate", "verify", "when", "zeros",
+    "Assumptions", "CentredIntercept", "CertificationError", "CheckError", "Data", "Error", "InputError", "Intercept",
+    "Loss", "MissingExtra", "Penalty", "ProgramError", "ToleranceError", "Transformer", "Value", "analyze", "apply",
+    "assume", "at_minimum", "binary_labels", "box", "checked", "clip", "compare", "compile", "concat",
+    "correlation_test", "export", "eye", "falsify", "gd_step", "interpret", "iterate", "l1", "l2", "load", "log_det",
+    "losses", "maximum", "measured", "minimum", "name", "nonnegative", "outer", "prox", "ramp", "relu", "repeat",
+    "seeded", "select", "softmax", "stands_for", "to_transformer_lens", "validate", "verify", "when", "with_intercept",
+    "zeros",
 ]  # fmt: skip
 
 

@@ -28,11 +28,16 @@ _LARGEST = 1e150
 _SINGULAR = 1e-13  # an eigenvalue this far below the greatest is 0, as far as floats can tell
 
 
-def measured(trace: Trace, raw: Graph, x: Array, y: Array, headroom: float, given: dict[str, Any]) -> Assumptions:
-    """x is (batch, n, d). `given` holds assumptions that replace the measured ones."""
+def check_headroom(headroom: Any) -> float:
+    """Return the factor as a float. It must be finite, and at least 1."""
     if not isinstance(headroom, numbers.Real) or not 1 <= headroom < sys.float_info.max:
         raise InputError(f"headroom must be a number of at least 1, not {headroom!r}")
-    headroom = float(headroom)
+    return float(headroom)
+
+
+def measured(trace: Trace, raw: Graph, x: Array, y: Array, headroom: float, given: dict[str, Any]) -> Assumptions:
+    """x is (batch, n, d). `given` holds assumptions that replace the measured ones."""
+    headroom = check_headroom(headroom)
     if (size := float(np.abs(x).max()) * headroom) > _LARGEST:
         raise InputError(f"the features reach {size:.3g}, and their squares overflow float64", "rescale the data")
     graph, _ = normalize(raw, resolve.first_sizes(trace, x, y))

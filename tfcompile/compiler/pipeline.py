@@ -13,6 +13,7 @@ from tfcompile.certificates.evidence import certify
 from tfcompile.compiler import arguments, checks, measured, resolve
 from tfcompile.compiler.allocate import allocate
 from tfcompile.compiler.emit import emit
+from tfcompile.compiler.examples import informed, warn_of_biased_intercept
 from tfcompile.compiler.feasibility import refuse_impossible
 from tfcompile.compiler.inverses import with_inverses
 from tfcompile.compiler.job import Job
@@ -68,7 +69,10 @@ def compile(
     eps, optimize, standardize = arguments.check_options(eps, optimize, standardize)
     with deep_recursion(), np.errstate(all="ignore"), progress("compiling"):
         examples, names = arguments.examples(like, standardize, columns)
+        written, program = program, informed(program, params, examples, headroom, standardize)
         job = Job(arguments.assumptions(program, params, examples, assume, headroom), style)
+        if examples is not None:
+            warn_of_biased_intercept(program, params, examples)
 
         trace = Trace(job.assumptions.d, job.assumptions.n, job.assumptions.k)
         graph = trace_program(program, params, trace)
@@ -92,7 +96,7 @@ def compile(
         circuit = allocate(circuit, style.reuse and not (eps and checks.has_checks(graph)))
         emitted = emit(circuit, graph, style)
 
-        metadata = describe(program, params, job, graph, circuit, emitted, standardize=standardize, names=names)
+        metadata = describe(written, params, job, graph, circuit, emitted, standardize=standardize, names=names)
         checkpoint = Checkpoint(emitted.weights, metadata)
         if eps is not None:
             checkpoint = replace(checkpoint, metadata=replace(metadata, certificate=certify(checkpoint)))

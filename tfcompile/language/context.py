@@ -59,6 +59,9 @@ class Trace:
     row_counts: dict[g.Rows, Expr] = field(default_factory=dict)  # symbols for the parts of a symbolic n
     largest_index: int = 0  # of those that the program writes out
     titles: dict[g.Node, str] = field(default_factory=dict)  # the outputs' names for choices and tests
+    standardized: bool = False  # whether the features are known to have the mean 0
+    asked: list[g.Form] | None = None  # the values that `measured` is asked for, in a trace that looks for them
+    answers: list[tuple[float, float]] = field(default_factory=list)  # what it returns in its next calls
 
     def __post_init__(self) -> None:
         check_sizes(self.d, self.n, self.k)

@@ -1,6 +1,7 @@
 """Losses: SymPy expressions in the score and the label, and the cross-entropy of several scores."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy
@@ -8,13 +9,15 @@ from sympy import Expr
 
 from tfcompile.errors import ProgramError
 from tfcompile.ir.constants import exact
+from tfcompile.language import baselines
 from tfcompile.language.context import fail
+from tfcompile.language.data import Data
 from tfcompile.language.expressions import apply, express
-from tfcompile.language.notes import noted
-from tfcompile.language.operations import at_least_zero, concat, softmax
+from tfcompile.language.notes import interval, noted
+from tfcompile.language.operations import at_least_zero, concat, softmax, zeros
 from tfcompile.language.piecewise import Jump, switches
 from tfcompile.language.symbolic import formula_of
-from tfcompile.language.values import Value
+from tfcompile.language.values import Value, lift
 
 score, label = sympy.symbols("s y", real=True)
 _NAMES = {"s": score, "score": score, "y": label, "label": label}
@@ -25,10 +28,13 @@ class Loss:
     """`formula` is an expression in symbols named s and y, or a function of two that builds one.
 
     `labels` is the interval that the labels must lie in; it becomes an assumption of the certificate.
+    `without_features` takes the data, and gives the score that fits it without features. `within` sets `scores`.
     """
 
     formula: Any
     labels: tuple[float | None, float | None] = (None, None)
+    without_features: Callable[[Data], Any] | None = None
+    scores: tuple[float | None, float | None] = (None, None)
 
     def __post_init__(self) -> None:
         formula = self.formula
@@ -50,7 +56,18 @@ class Loss:
 
     def slope(self, scores: Value, labels: Value) -> Value:
         """The derivative in the score."""
+        scores = noted(scores, *self.scores)
         return self._at(self.formula.diff(score), scores, labels, not self._is_continuous(scores, labels))
+
+    def within(self, low: float | None, high: float | None) -> "Loss":
+        """This loss, for fits whose scores are assumed to lie from `low` to `high`."""
+        return replace(self, scores=interval(low, high))
+
+    def baseline(self, data: Data) -> Value:
+        """The score of a fit without features."""
+        if self.without_features is None:
+            fail("a centred intercept needs this loss's fit without features", "pass without_features to tfc.Loss")
+        return lift(self.without_features(data))
 
     def value(self, scores: Value, labels: Value) -> Value:
         return self._at(self.formula, scores, labels)
@@ -83,6 +100,10 @@ class CrossEntropy:
     def value(self, scores: Value, labels: Value) -> Value:
         return -(self._shares(scores, labels) @ scores) + _log_sum_exp(scores.parts())
 
+    def baseline(self, data: Data) -> Value:
+        """The scores of a fit without features: the logarithm of each class's share."""
+        return baselines.log_mean(data, self._shares(zeros(self.columns(data.labels)), data.y))
+
     def _shares(self, scores: Value, labels: Value) -> Value:
         if scores.shape != (classes := self.columns(labels),):
             fail(f"the cross-entropy needs a score for each of {classes} classes, and gets {scores!r}")
@@ -101,9 +122,9 @@ def as_loss(loss: Any) -> Loss | CrossEntropy:
     return loss if isinstance(loss, Loss | CrossEntropy) else Loss(loss)
 
 
-square = Loss((score - label) ** 2 / 2)
-logistic = Loss(sympy.log(1 + sympy.exp(score)) - label * score, labels=(0, 1))
-poisson = Loss(sympy.exp(score) - label * score, labels=(0, None))
+square = Loss((score - label) ** 2 / 2, without_features=baselines.mean)
+logistic = Loss(sympy.log(1 + sympy.exp(score)) - label * score, (0, 1), baselines.log_odds)
+poisson = Loss(sympy.exp(score) - label * score, (0, None), baselines.log_count)
 cross_entropy = CrossEntropy()
 
 
@@ -111,4 +132,5 @@ def huber(delta: float = 1.0) -> Loss:
     """The square loss for residuals up to `delta`, and linear beyond."""
     edge: Expr = at_least_zero("delta", delta, strictly=True)
     residual = score - label
-    return Loss(sympy.Piecewise((residual**2 / 2, abs(residual) <= edge), (edge * (abs(residual) - edge / 2), True)))
+    formula = sympy.Piecewise((residual**2 / 2, abs(residual) <= edge), (edge * (abs(residual) - edge / 2), True))
+    return Loss(formula, without_features=baselines.robust_mean)

@@ -1,6 +1,7 @@
-"""`assume` and `name`: what a program says about a value, besides computing it."""
+"""`assume`, `measured` and `name`: what a program says about a value, besides computing it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +16,25 @@ def assume(value: Any, low: float | None = None, high: float | None = None) -> V
 
     The certificate lists the assumption, and `check` tests it.
     """
-    value, ends = lift(value), (_end(low, -math.inf), _end(high, math.inf))
-    if ends[0] is not None and ends[1] is not None and ends[0] > ends[1]:
-        fail(f"the low end {low} exceeds the high end {high}")
+    value, ends = lift(value), interval(low, high)
     marked = noted(value, *ends)
     # A loop rule speaks of states that never occur, and the query has no label. A clip makes it true of those too.
     plain_label = value.form is g.form(g.Label(current().k)) and (ends[0] or 0) <= 0 <= (ends[1] or 0)
     return clip(marked, *ends) if g.free(value.form) or (value.label_read and not plain_label) else marked
+
+
+def measured(value: Callable[[], Any]) -> tuple[float | None, float | None]:
+    """The interval that a value spans on the data of `like`, widened by the headroom; without `like`, (None, None).
+
+    `value` is a function without arguments, so that what is only measured is no part of the model.
+    """
+    if not callable(value) or isinstance(value, Value) or (trace := current()).bodies:
+        fail("tfc.measured needs a function without arguments, outside every loop", "write tfc.measured(lambda: ...)")
+    if (asked := trace.asked) is not None:
+        trace.asked = None  # a call inside this one would be missing when the answers are handed out
+        asked.append(lift(value()).form)
+        trace.asked = asked
+    return trace.answers.pop(0) if trace.answers else (None, None)
 
 
 def name(value: Any, text: str) -> Value:
@@ -40,6 +53,13 @@ def noted(value: Value, low: float | None, high: float | None, text: str | None 
         return value
     node = g.Note(value.form, low, high, value.label_read is not None, text)
     return replace(operation(node, value.scalar, value).shaped_as(value), label_read=value.label_read)
+
+
+def interval(low: Any, high: Any) -> tuple[float | None, float | None]:
+    ends = _end(low, -math.inf), _end(high, math.inf)
+    if ends[0] is not None and ends[1] is not None and ends[0] > ends[1]:
+        fail(f"the low end {low} exceeds the high end {high}")
+    return ends
 
 
 def _end(end: Any, far: float) -> float | None:

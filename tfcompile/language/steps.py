@@ -56,10 +56,10 @@ def _as_step(function: Any) -> Step:
     return function if isinstance(function, Step) else Step(lambda state, size: function(state))
 
 
-def gd_step(loss: Any, data: Data, eta: float | None = None, lam: float = 0) -> Step:
-    """w ↦ w − eta·(∇loss + lam·w), for the mean loss of the scores ⟨x, w⟩. Without `eta`, the compiler chooses it.
+def gd_step(loss: Any, data: Data, eta: float | None = None, lam: float = 0, offset: Any = 0) -> Step:
+    """w ↦ w − eta·(∇loss + lam·w), for the mean loss of the scores ⟨x, w⟩ + offset.
 
-    With several labels, w is a matrix with a column for each.
+    Without `eta`, the compiler chooses it. With several labels, w is a matrix with a column for each.
     """
     if not isinstance(data, Data):
         fail(f"tfc.gd_step needs the loss and then the data, not {data!r}")
@@ -69,7 +69,7 @@ def gd_step(loss: Any, data: Data, eta: float | None = None, lam: float = 0) -> 
     def gradient(w: Value) -> Value:
         if w.columns != shape[1]:
             fail(f"this step needs a state like {zeros(*shape)!r}, and gets {w!r}", "leave the start to tfc.iterate")
-        slope = loss.slope(data.x @ w, data.y)
+        slope = loss.slope(data.x @ w + offset, data.y)
         return data.mean(slope * data.x if slope.scalar else outer(data.x, slope)) + cast(Value, shrink * w)
 
     if eta is not None:

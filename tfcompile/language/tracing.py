@@ -15,6 +15,11 @@ from tfcompile.language.data import Data
 from tfcompile.language.values import Value, derived, lift
 
 Program = Callable[..., Any]
+CENTRED = "centred"
+
+
+def is_centred(intercept: Any) -> bool:
+    return isinstance(intercept, str) and intercept.lower() in (CENTRED, "centered")
 
 
 def name_of(program: Program) -> str:
@@ -39,12 +44,12 @@ def parameters(program: Program, given: Mapping[str, Any] | None) -> dict[str, A
         if parameter.default is not parameter.empty and name not in bound.arguments
     }
     for name, value in given.items():
-        if (
-            name in signature.parameters
-            and isinstance(signature.parameters[name].default, bool)
-            and value not in (0, 1)
-        ):
-            raise InputError(f"{name} must be true or false, not {value!r}")
+        declared = signature.parameters.get(name)
+        if declared is None or not isinstance(declared.default, bool):
+            continue
+        centres = name == "intercept" or CENTRED in str(declared.annotation).lower()
+        if not (centres and is_centred(value)) and value not in (0, 1):
+            raise InputError(f"{name} must be true or false{f', or {CENTRED}' * centres}, not {value!r}")
     found = defaults | given
     return {name: found[name] for name in signature.parameters if name in found} | found
 
@@ -83,7 +88,7 @@ def origin(error: BaseException) -> Source | None:
 
 
 def _definition(program: Program) -> Source | None:
-    code = getattr(program, "__code__", None)
+    code = getattr(inspect.unwrap(program), "__code__", None)
     return code and Source(
         code.co_filename.replace("\\", "/").rpartition("/")[2], code.co_firstlineno, f"def {name_of(program)}"
     )

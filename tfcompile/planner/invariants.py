@@ -1,5 +1,6 @@
 """Finds balls, drifts, masks and tables that meet every condition of a circuit's derivation."""
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ from tfcompile.kernel.conclusions import Analysis, analyse
 from tfcompile.kernel.effects.machine import TableFacts, Tables, measured
 from tfcompile.kernel.logic.derivation import Demand
 from tfcompile.kernel.logic.grounds import Unmet
+from tfcompile.kernel.logic.intervals import hull
 from tfcompile.kernel.rules.lyapunov import NoWitness
 from tfcompile.planner import advice, knots, witnesses
 from tfcompile.planner.causes.growth import magnifying
@@ -62,7 +64,7 @@ class Builder:
         start, stop = self.domains.get(site, (low, high))
         if site not in self.tables or low < start or high > stop:
             self.widened |= site in self.tables
-            start, stop = self.domains[site] = self._widen(min(start, low), max(stop, high))
+            start, stop = self.domains[site] = self._widen(function, min(start, low), max(stop, high))
             self.tables[site] = self._table(function, start, stop, self.errors[site])
         return measured(Plan({}, self.tables, {}))(site, function, low, high)
 
@@ -74,11 +76,16 @@ class Builder:
         self.built.add(table)
         return table
 
-    def _widen(self, low: float, high: float) -> tuple[float, float]:
-        """Each end moves by a share of its own size at most, so it never crosses a pole at 0."""
-        room = (high - low) * self.growth
-        low, high = low - min(room, abs(low) * self.growth), high + min(room, abs(high) * self.growth)
-        return _outward(low, -1, room), _outward(high, 1, room)
+    def _widen(self, function: Smooth, low: float, high: float) -> tuple[float, float]:
+        """Each end moves by a share of its own size at most, and by less where it would meet a pole."""
+        for growth in (self.growth, self.growth**2, self.growth**3, self.growth**4):
+            room = (high - low) * growth
+            ends = (low - min(room, abs(low) * growth), -1), (high + min(room, abs(high) * growth), 1)
+            start, stop = (_outward(end, direction, room) for end, direction in ends)
+            with contextlib.suppress(CertificationError):
+                function.slopes(hull(start, stop))
+                break
+        return start, stop
 
 
 def _outward(value: float, direction: int, room: float) -> float:

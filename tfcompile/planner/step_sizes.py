@@ -79,7 +79,10 @@ def curvature_for(setting: Setting, probe: g.Loop, steps: int | None) -> tuple[C
         return None
     tuned = steps is None and not is_flat(setting, descent)
     if setting.w_norm is not None and has_one_basin(setting, descent):
-        return _bend(setting, descent, float(setting.w_norm) * (1 if tuned else 2.25)), tuned
+        if not tuned:
+            return _bend(setting, descent, float(setting.w_norm) * 2.25), tuned
+        size = setting.derivation.constant(sympy.Rational(float(setting.w_norm)))
+        return curvature_of(descent, Guessing(setting).at_fixed_point(probe, ball(size)), strictly=True), tuned
     pull, radius = float(_on_ball(setting, descent, 0).size(probe.phases[0].updates[0])), 0.0
     for _ in range(64):
         bend = _bend(setting, descent, 1.2 * radius)

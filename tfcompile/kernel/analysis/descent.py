@@ -89,7 +89,7 @@ def windows(ranges: Ranges, loop: g.Loop, minimizer: Bound) -> dict[g.Node, Wind
 
     Those of a softmax are not, since it would no longer be a gradient.
     """
-    there, nodes = ranges.inside(loop, [ball(minimizer)]), g.varying(loop.phases[0].updates, loop.level)
+    there, nodes = ranges.at_fixed_point(loop, ball(minimizer)), g.varying(loop.phases[0].updates, loop.level)
     kept = {part for node in nodes if isinstance(node, Softmax) for part in node.curves}
     smooth = (node for node in nodes if isinstance(node, g.Map) and node.curve.smooth != 0 and node not in kept)
     spans = ((node, there.of(node.argument).span) for node in smooth)

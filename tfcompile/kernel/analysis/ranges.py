@@ -73,6 +73,7 @@ class Ranges:
     ) -> None:
         self.setting, self.derivation, self.outer, self.windows = setting, setting.derivation, outer, windows or {}
         self._known = dict(states or {})
+        self._resting: g.Loop | None = None
         self.level = max((level for state in self._known for level in state.free), default=-1)
         self._forms: dict[g.Form, Range] = {}
         self._rms: dict[tuple[g.Form, g.Rows], Bound] = {}
@@ -80,6 +81,12 @@ class Ranges:
     def inside(self, loop: g.Loop, states: list[Range], windows: Mapping[g.Node, Window] | None = None) -> Ranges:
         """The scope of a loop's step, with its states in these ranges."""
         return type(self)(self.setting, self, dict(zip(loop.states, states, strict=True)), windows)
+
+    def at_fixed_point(self, loop: g.Loop, state: Range) -> Ranges:
+        """The scope of a step from the loop's fixed point, where what is assumed inside that loop holds."""
+        scope = self.inside(loop, [state])
+        scope._resting = None if self.setting.coarse else loop
+        return scope
 
     def learn(self, value: g.Node | g.Form, found: Range) -> None:
         """Takes a range that only the execution can derive, such as that of a loop's result."""
@@ -288,7 +295,8 @@ class Ranges:
         for assumed in self.setting.graph.assumed:
             known = assumed.place.form
             bare_label = is_label(known)
-            if g.free(known) or (assumed.labelled and not bare_label):
+            elsewhere = g.free(known) and (self._resting is None or assumed.place.loop is not self._resting)
+            if elsewhere or (assumed.labelled and not bare_label):
                 continue
             if (c := _varying(form).ratio(_varying(known))) is not None:
                 low = -_FAR if assumed.low is None else assumed.low

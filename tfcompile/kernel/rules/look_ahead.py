@@ -75,8 +75,11 @@ class LookAhead:
         run.premise(SAME_OBJECTIVE, same, f"{run.name} descends on another objective than the loop that it stands for")
         return plain
 
-    def step_error(self, index: int, plain: g.Form, beta: Expr, radius: Bound) -> Bound:
-        """Bounds each state's error after a step, and also what they come to before the next proximal map."""
+    def step_error(self, index: int, plain: g.Form, beta: Expr, radius: Bound, again: bool = False) -> Bound:
+        """Bounds each state's error after a step, and also what they come to before the next proximal map.
+
+        `again` says that the step before started in this ball too. The copies then differ only by what that step added.
+        """
         run, derivation, state, ahead = self.run, self.run.derivation, self.run.loop.states[0], self._ahead(beta)
         means = [g.form(mean) for _, mean in self.step.descent.gradients]
         inner = in_step(means, state.level, {state: ahead})
@@ -86,7 +89,7 @@ class LookAhead:
         run.premise(LOOKS_AHEAD, same, f"a step of {run.name} is not the plain step with momentum")
         straightened = {inner.built[node]: window for node, window in self.scope.windows.items()}
         drift = None if kept is g.form(state) else run.drift()
-        ends = run.step_from_exact(index, run.ranges.inside(run.loop, [ball(radius)] * 2, straightened), drift)
+        ends = run.step_from_exact(index, body := run.ranges.inside(run.loop, [ball(radius)] * 2, straightened), drift)
         site, about = run.repeat.rounds[index].site, f"the spread of the state of {run.name}"
         if drift is None:
             run.does_not_arise(COPIES_AVERAGED, COPIES_CLOSE)
@@ -94,6 +97,8 @@ class LookAhead:
             run.premise(COPIES_AVERAGED, all(end.spread.gain.is_zero for end in ends), f"{about} may grow")
             spread = derivation.largest([self.spread, *(end.spread.fresh for end in ends)], about)
             run.at_most(COPIES_CLOSE, spread, drift, Demand.DRIFT, f"{about} stays small", site)
+            if again:
+                ends = run.step_from_exact(index, body, derivation.largest((end.spread.fresh for end in ends), about))
         about = f"the error of one step of {site}"
         own = derivation.largest([self.first, ends[0].error], about)
         return derivation.weighted([(derivation.constant(3), own), (derivation.unit, ends[1].error)], about)

@@ -34,8 +34,8 @@ def _derive(run: Application, step: Proximal, states: list[StateBound]) -> list[
     start = derivation.weighted([(two, size), (two, ahead.start)], f"the Lyapunov function of {name} at the start")
     scale, about = derivation.constant(1 / q.constant), f"the distance of {name} from its minimizer"
 
-    def settled(radius: Bound) -> tuple[Bound, Bound]:
-        e = ahead.step_error(0, plain, beta, radius)
+    def settled(radius: Bound, again: bool = False) -> tuple[Bound, Bound]:
+        e = ahead.step_error(0, plain, beta, radius, again)
         added = derivation.times(two, e, f"what a step's errors add to the Lyapunov function of {name}")
         return e, derivation.apply(lemmas.FIXED_POINT, rho, added, about=f"what the errors of {name} come to", by=_BY)
 
@@ -46,9 +46,10 @@ def _derive(run: Application, step: Proximal, states: list[StateBound]) -> list[
     e, early = settled(run.radius())
     run.stays_in_ball(derivation.total(size, within([start, early], e), about=f"the norm of any state of {name}"))
     count = math.ceil(2 * math.log(32 / float(q)) / float(q))
-    then = derivation.apply(lemmas.APPROACH, rho, start, derivation.constant(count - 3), about=about, by=_BY)
+    again = not run.setting.coarse and run.mixes_copies(0)  # then the step before the first late one must be near too
+    then = derivation.apply(lemmas.APPROACH, rho, start, derivation.constant(count - 3 - again), about=about, by=_BY)
     near = derivation.total(size, within([then, early], e), about=f"the norm of the later states of {name}")
-    later, late = settled(best(run.radius(), near))
+    later, late = settled(best(run.radius(), near), again)
     faded = derivation.apply(lemmas.POWER, rho, derivation.constant(count), about=f"ρ over {count} steps", by=_BY)
     before = derivation.apply(lemmas.QUOTIENT, derivation.total(early, e, about=about), faded, about=about)
     begun = derivation.total(start, before, about=f"the start of {name}, with its first errors")
