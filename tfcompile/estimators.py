@@ -1,5 +1,10 @@
 """scikit-learn estimators. They need the extra sklearn."""
 
-from tfcompile.interop.estimators import OutsideAssumptionsWarning, TransformerClassifier, TransformerRegressor
+from tfcompile.interop.estimators import (
+    NoBoundWarning,
+    OutsideAssumptionsWarning,
+    TransformerClassifier,
+    TransformerRegressor,
+)
 
-__all__ = ["OutsideAssumptionsWarning", "TransformerClassifier", "TransformerRegressor"]
+__all__ = ["NoBoundWarning", "OutsideAssumptionsWarning", "TransformerClassifier", "TransformerRegressor"]

@@ -77,7 +77,7 @@ def numbers_of(model, found):
         "C_table": [sum(abs(ramp[2]) for ramp in table.ramps) + abs(table.constant) for table in tables],
         "S_table": [1, *(ramp[1] for table in tables for ramp in table.ramps)],
         "n_min": [min(rows)],
-        "n": [min(rows)],
+        "n": [part.count for _, part in graph.fits[:1]],  # the only part whose count a shipped program reads
         "T": [sum(phase.count for phase in loop.phases) for loop in series],
         "rounding": [model.certificate.budget.rounding],
         "weight_norm": [model.weights().norm()],

@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -10,6 +11,7 @@ from tfcompile.cli.status import status_of
 
 def main() -> None:
     gc.set_threshold(100_000)  # a derivation is many objects that stay alive, so collecting often only costs time
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own reserves gigabytes, which a cap counts
     # Even loading the commands can fail, and must not give the status 1.
     sys.exit(status_of(lambda: import_module("tfcompile.cli.commands").dispatch()))
 

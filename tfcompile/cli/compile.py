@@ -34,11 +34,28 @@ def command(
     functions: options.Functions = "mlp",
     reuse: Annotated[bool, typer.Option(help="Let values that never meet share channels.")] = True,
     json: options.Json = False,
+    ignore: options.Ignore = None,
+    categorical: options.Categorical = None,
+    drop_missing: options.DropMissing = False,
 ) -> None:
     """Compile a program to a checkpoint with a certificate.
 
     Without --like, the assumptions default to those that Gaussian data with d = 20 and n = 40 meets.
     """
+    columns = None
+    if like is not None:
+        from tfcompile.interop.tables.columns import Wishes, of_context
+        from tfcompile.interop.tables.table import read_table
+
+        # Before torch is loaded, so that a table that cannot be read is refused at once.
+        wishes = Wishes(ignore or (), categorical or (), drop_missing)
+        columns = of_context(read_table(like), label, len(label) if label else k or 1, wishes=wishes)
+    elif label or ignore or categorical or drop_missing:
+        given_flag = (
+            "--label" if label else "--ignore" if ignore else "--categorical" if categorical else "--drop-missing"
+        )
+        raise InputError(f"{given_flag} speaks of the table that --like gives")
+
     from tfcompile.cli.like import compile_like
     from tfcompile.compiler import gaussian, pipeline
     from tfcompile.compiler.job import Job
@@ -53,11 +70,9 @@ def command(
     given = options.stated(d, n, x_norm, y_abs, spectrum, w_norm) | ({} if k is None else {"k": k})
     for source in (like, Path(program.rpartition(":")[0])):
         options.keep(source, output)
-    if like is not None:
+    if columns is not None:
         build = partial(build, assume=given, headroom=headroom)
-        model = compile_like(build, function, values, like, label, len(label) if label else k or 1, standardize)
-    elif label:
-        raise InputError("--label names a column of the table that --like gives")
+        model = compile_like(build, function, values, columns, standardize, drop_missing)
     else:
         model = build(function, assume=gaussian.for_program(function, values, given))
     model.save(output)

@@ -12,41 +12,54 @@ if TYPE_CHECKING:
     import torch
 
     from tfcompile.format.weights import Array
-    from tfcompile.interop.tables.columns import Columns
+    from tfcompile.interop.tables.columns import Columns, Wishes
+    from tfcompile.interop.tables.grid import Sheet
     from tfcompile.model.transformer import Transformer
+
+    Opened = tuple[Sheet, Path]
 
 
 def context_and_queries(
-    model: Transformer, data: Path, query: Path, labels: list[str] | None
+    model: Transformer, data: Opened, query: Opened, labels: list[str] | None, wishes: Wishes
 ) -> tuple[Array, Array, Array]:
     from tfcompile.interop.tables.columns import read_queries
-    from tfcompile.interop.tables.table import read_table
+    from tfcompile.interop.tables.table import table_of
 
-    X, y, columns = context(model, data, labels)
-    return X, y, read_queries(read_table(query, (columns.names or ())[: X.shape[1]], of_queries=True), columns)
+    X, y, columns = context(model, data, labels, wishes)
+    table = table_of(*query, (columns.names or ())[: len(columns.features)], of_queries=True)
+    return X, y, read_queries(table, columns)
 
 
-def context(model: Transformer, data: Path, labels: list[str] | None) -> tuple[Array, Array, Columns]:
+def opened(path: Path, of_queries: bool = False) -> Opened:
+    """Call it before anything loads torch, so that a file that cannot be read is refused at once."""
+    from tfcompile.interop.tables.sheets import read_sheet
+
+    return read_sheet(path, of_queries), path
+
+
+def context(model: Transformer, data: Opened, labels: list[str] | None, wishes: Wishes) -> tuple[Array, Array, Columns]:
     from tfcompile.interop.tables.columns import of_context
     from tfcompile.interop.tables.labels import read_labels
-    from tfcompile.interop.tables.table import read_table
+    from tfcompile.interop.tables.table import table_of
     from tfcompile.ir.storage import graph_of
     from tfcompile.model.standardization import constant_columns
 
-    sizes, known, layout = model.assumptions, model.metadata.columns, model.metadata.table
+    sizes, known, layout, d = model.assumptions, model.metadata.columns, model.metadata.table, model.assumptions.d
     if labels and len(labels) != sizes.k:
         raise InputError(f"{len(labels)} label columns are named, and the model was compiled for k = {sizes.k}")
-    table = read_table(data, (known or ())[: sizes.d])
-    columns = of_context(table, labels, sizes.k, sizes.d, known, layout.labels)
-    X = table.numbers(columns.features)
-    constant = constant_columns(X)
+    if layout.features is not None:
+        d, known = len(layout.features), known and (*(feature.name for feature in layout.features), *known[sizes.d :])
+    columns = of_context(table_of(*data, (known or ())[:d]), labels, sizes.k, d, known, layout, wishes)
+    X, table = columns.X(), columns.table
+    places = [place for place, kind in zip(columns.features, columns.kinds, strict=True) for _ in kind.columns]
+    constant = constant_columns(X) if layout.unread else []
     for feature in layout.unread:
         if not constant[feature]:
             row = int(abs(X[:, feature] - X[0, feature]).argmax())
             cause = (
                 "this feature varies, but it was constant when the model was compiled, and the model does not read it"
             )
-            raise table.fault(row, columns.features[feature], cause, "compile it like this table")
+            raise table.fault(row, places[feature], cause, "compile it like this table")
     y, classes = read_labels(table, columns.labels, graph_of(model.metadata), layout.classes)
     tell_classes(classes)
     return X, y, columns

@@ -32,7 +32,7 @@ def hints(
             return
         if _gains_by_intercept(prepare(X, y, None, None, standardize).numpy()[0][0], y - neutral):
             found = f"the labels' mean is {y.mean():.3g}, which the features do not account for"
-            yield f"{found}; try -p {intercept.name}=true"
+            yield f"{found}; try -p {intercept.name}={str(intercept.unbiased).lower()}"
 
 
 def _gains_by_intercept(X: Array, y: Array) -> bool:

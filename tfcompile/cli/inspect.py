@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from tfcompile.cli import options, summary
-from tfcompile.cli.data import context
+from tfcompile.cli.data import context, opened
 from tfcompile.cli.output import aligned, say, say_json
 
 
@@ -33,7 +33,9 @@ def command(
         return
     compared = []
     if like is not None:
-        X, y, _ = context(loaded, like, label)
+        from tfcompile.interop.tables.columns import Wishes
+
+        X, y, _ = context(loaded, opened(like), label, Wishes())
         compared = compare(loaded, X, y, X[0])
     graph = graph_of(loaded.metadata)
     circuit = circuit_of(loaded.metadata, graph)

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,9 @@ from tfcompile.cli.hints import hints
 from tfcompile.cli.output import warn
 from tfcompile.compiler.resolve import sketch
 from tfcompile.errors import Error, lacks_memory
-from tfcompile.format.checkpoint import TableLayout
-from tfcompile.interop.tables.columns import of_context
+from tfcompile.format.layout import TableLayout, coded_names
+from tfcompile.interop.tables.columns import Columns
 from tfcompile.interop.tables.labels import read_labels
-from tfcompile.interop.tables.table import read_table
 from tfcompile.language.context import Trace
 from tfcompile.language.intercepts import intercept_of
 from tfcompile.language.tracing import Program
@@ -28,20 +26,18 @@ def compile_like(
     build: Callable[..., Transformer],
     program: Program,
     params: dict[str, Any],
-    path: Path,
-    labels: list[str] | None,
-    k: int,
+    columns: Columns,
     standardize: bool,
+    drops_missing: bool,
 ) -> Transformer:
-    columns = of_context(table := read_table(path), labels, k)
-    X = table.numbers(columns.features)
+    X, table, k = columns.X(), columns.table, len(columns.labels)
     graph = sketch(program, params, Trace(X.shape[1], len(X), k))[1]
     y, classes = read_labels(table, columns.labels, graph)
     tell_classes(classes)
-    names = [f"column {table.names[place]!r}" for place in columns.features]
+    names = [f"column {name!r}" for name in coded_names(columns.kinds)]
     for hint in hints(X, y, names, standardize, intercept_of(program, params), graph.labels):
         warn(f"hint: {hint}")
-    build, varies = functools.partial(build, like=(X, y), columns=columns.names), ~constant_columns(X)
+    build, varies = functools.partial(build, like=(X, y), columns=columns.coded_names), ~constant_columns(X)
     model, unread = None, list[int]()
     if standardize and varies.any() and not varies.all() and (model := _bounded(build, program)) is None:
         model = _bounded(build, _only(program, varies))
@@ -49,7 +45,11 @@ def compile_like(
     for feature in unread:
         warn(f"a constant feature leaves no single minimizer, so the model does not read {names[feature]}")
     model = build(program) if model is None else model
-    model.metadata = replace(model.metadata, table=TableLayout(tuple(columns.labels), classes, tuple(unread)))
+    kinds = columns.kinds if any(kind.levels is not None for kind in columns.kinds) else None
+    layout = TableLayout(
+        tuple(columns.labels), classes, tuple(unread), kinds, columns.ignored or None, drops_missing or None
+    )
+    model.metadata = replace(model.metadata, table=layout)
     return model
 
 

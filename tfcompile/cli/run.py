@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tfcompile.cli import options
-from tfcompile.cli.data import context_and_queries
+from tfcompile.cli.data import context_and_queries, opened
 from tfcompile.cli.output import say, warn
 
 
@@ -16,12 +16,18 @@ def command(
     query: Annotated[Path, typer.Option(help="The rows to predict.")],
     label: options.Label = None,
     device: options.Device = None,
+    ignore: options.Ignore = None,
+    categorical: options.Categorical = None,
+    drop_missing: options.DropMissing = False,
 ) -> None:
     """Predict each query from the context, and print CSV.
 
     The column `bound` limits the distance to the program's exact prediction, not to the true label. It is empty where
     nothing does. The exit status is 3 if a row is outside the assumptions.
     """
+    tables = opened(data), opened(query, of_queries=True)
+
+    from tfcompile.interop.tables.columns import Wishes
     from tfcompile.interop.tables.writing import csv_text
     from tfcompile.ir.choices import Choice, weights_output
     from tfcompile.ir.storage import graph_of
@@ -29,7 +35,7 @@ def command(
     from tfcompile.model.transformer import load
 
     loaded = load(model).to(options.device(device))
-    inputs = context_and_queries(loaded, data, query, label)
+    inputs = context_and_queries(loaded, *tables, label, Wishes(ignore or (), categorical or (), drop_missing))
     checked, certificate = loaded.check(*inputs), loaded.certificate
     outputs = loaded.run(*inputs)
     (name, first), *others = ((key, values) for key, values in outputs.items() if key != "bound")

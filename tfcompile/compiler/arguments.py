@@ -10,9 +10,11 @@ from tfcompile.compiler import like as measuring
 from tfcompile.errors import InputError
 from tfcompile.format.arguments import flag, real, shown, whole
 from tfcompile.format.assumptions import Assumptions
+from tfcompile.format.layout import TableLayout
 from tfcompile.format.weights import Array
 from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program, trace_program
+from tfcompile.model import frames
 from tfcompile.model.arrays import read
 from tfcompile.model.inputs import prepare
 from tfcompile.model.names import Names, refuse_repeats
@@ -36,13 +38,22 @@ def check_options(eps: Any, optimize: Any, standardize: Any) -> tuple[float | No
     return eps, optimize, standardize
 
 
+def coded(like: Any, ignore: Any, categorical: Any) -> tuple[Any, TableLayout]:
+    """Return the example data with its categorical columns as numbers, and how they were coded."""
+    if like is not None and (not isinstance(like, tuple | list) or len(like) != 2):
+        raise InputError("like must be a pair (X, y)")
+    layout = frames.layout_of(like and like[0], ignore, categorical)
+    if like is None:
+        return None, layout
+    frames.warn_of_ids(X := frames.coded("X", like[0], layout))
+    return (X, like[1]), layout
+
+
 def examples(like: Any, standardize: bool, columns: Any) -> tuple[Examples | None, Names | None]:
     """Return the example data, and the names of the columns. Names in `columns` replace those of the data."""
     names = headers.given(columns)
     if like is None:
         return None, names
-    if not isinstance(like, tuple | list) or len(like) != 2:
-        raise InputError("like must be a pair (X, y)")
     x, y = read("X", like[0]), read("y", like[1], rows=False)
     renames = names is None or x.names is None or set(names).isdisjoint(x.names)
     if renames and x.names is not None:

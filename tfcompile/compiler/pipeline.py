@@ -55,6 +55,8 @@ def compile(
     optimize: bool = False,
     reuse: bool = True,
     columns: Iterable[str] | None = None,
+    ignore: Iterable[str] | None = None,
+    categorical: Iterable[str] | None = None,
 ) -> Transformer:
     """A transformer whose every output is within `eps` of the program's, on all data that meets the assumptions.
 
@@ -63,11 +65,13 @@ def compile(
     `columns` names the features and then the labels, by default as in `like`. With `eps=None` there is no
     certificate, and ranges are measured on `like`, or on data drawn within the assumptions. `optimize` rewrites
     loops to far fewer layers, where that keeps the certificate. With `reuse=False` every value, and each that the
-    program names, has channels of its own.
+    program names, has channels of its own. A frame's columns of text are coded by their levels, and so are the
+    `categorical` ones; those in `ignore` are left out.
     """
     style = Style(dtype, attention, functions, reuse)
     eps, optimize, standardize = arguments.check_options(eps, optimize, standardize)
     with deep_recursion(), np.errstate(all="ignore"), progress("compiling"):
+        like, layout = arguments.coded(like, ignore, categorical)
         examples, names = arguments.examples(like, standardize, columns)
         written, program = program, informed(program, params, examples, headroom, standardize)
         job = Job(arguments.assumptions(program, params, examples, assume, headroom), style)
@@ -97,6 +101,7 @@ def compile(
         emitted = emit(circuit, graph, style)
 
         metadata = describe(written, params, job, graph, circuit, emitted, standardize=standardize, names=names)
+        metadata = replace(metadata, table=layout)
         checkpoint = Checkpoint(emitted.weights, metadata)
         if eps is not None:
             checkpoint = replace(checkpoint, metadata=replace(metadata, certificate=certify(checkpoint)))

@@ -19,6 +19,8 @@ from tfcompile.format import limits
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.certificate import Evidence
 from tfcompile.format.files import first_bytes, write_whole
+from tfcompile.format.layout import TableLayout as TableLayout
+from tfcompile.format.layout import coded_names
 from tfcompile.format.records import Json, added_later, decode, encode
 from tfcompile.format.sparse import Sparse
 from tfcompile.format.targets import TargetSpec, spec_named
@@ -53,15 +55,6 @@ class Output:
         """From (..., *shape) to (..., width)."""
         batch = values.shape[: values.ndim - len(self.shape)]
         return (values if self.columns is None else values.swapaxes(-1, -2)).reshape((*batch, self.width))
-
-
-@dataclass(frozen=True)
-class TableLayout:
-    """What the command line learned from the table that a model was compiled like."""
-
-    labels: tuple[int, ...] = ()  # the places of their columns
-    classes: tuple[str, ...] = ()  # the two that became 0 and 1
-    unread: tuple[int, ...] = ()  # features that were constant, and that the model does not read
 
 
 @dataclass(frozen=True)
@@ -227,6 +220,10 @@ def _check_sizes(checkpoint: Checkpoint) -> None:
     table, d = metadata.table, metadata.assumptions.d
     if len(table.labels) not in (0, inputs - d) or len(table.classes) not in (0, 2) or {*table.unread} - {*range(d)}:
         raise InputError("the layout of its table is malformed")
+    if table.features is not None and (
+        len(coded_names(table.features)) != d or any(f.levels == () for f in table.features)
+    ):
+        raise InputError("the levels of its table do not give its features")
     for what, declared, stored in (
         ("features and labels", inputs, weights.embed.shape[1]),
         ("tokens", n + 1, len(weights.roles)),

@@ -43,7 +43,8 @@ def read(name: str, value: Any, device: torch.device | None = None, rows: bool =
     if not bool(tensor.sum().isfinite()) and len(faults := (~tensor.isfinite()).nonzero()):
         place = tuple(faults[0].tolist())
         found = tensor[place].item()
-        raise InputError(f"{name}{list(place)} is {'NaN' if math.isnan(found) else found}; data must be finite")
+        hint = "drop such rows with .dropna()" * (math.isnan(found) and hasattr(value, "dropna"))
+        raise InputError(f"{name}{list(place)} is {'NaN' if math.isnan(found) else found}; data must be finite", hint)
     names, index = _names(value, rows), getattr(value, "index", None)
     if names is not None and tensor.shape[-1:] != (len(names),):
         raise InputError(f"{name} names {len(names)} columns, and has the shape {tuple(tensor.shape)}")

@@ -11,8 +11,9 @@ from torch import Tensor
 from tfcompile.errors import InputError
 from tfcompile.format.arguments import flag
 from tfcompile.format.assumptions import Assumptions
+from tfcompile.format.layout import TableLayout
 from tfcompile.format.weights import Array
-from tfcompile.model import names
+from tfcompile.model import frames, names
 from tfcompile.model.arrays import Given, read
 from tfcompile.model.standardization import standardized
 
@@ -39,11 +40,14 @@ def prepare(
     standardize: bool,
     device: torch.device | None = None,
     known: names.Names | None = None,
+    layout: TableLayout | None = None,
 ) -> Batch:
     """`sizes` has the d, n and k to insist on, and `known` the names of the features and then the labels.
 
-    Leading dimensions broadcast. Without X_query there are no queries.
+    Leading dimensions broadcast. Without X_query there are no queries. Without a `layout`, X gives the levels.
     """
+    layout = frames.layout_of(X) if layout is None else layout
+    X, X_query = frames.coded("X", X, layout), frames.coded("X_query", X_query, layout)
     context, targets = read("X", X, device), read("y", y, device, rows=False)
     if context.values.ndim < 2 or 0 in context.values.shape[-2:]:
         raise InputError(

@@ -235,7 +235,8 @@ class Transformer(nn.Module):
         if X_query is None:
             raise InputError("X_query must have the shape (..., m, d), not be None")
         metadata, device = self.metadata, supported(self.device)
-        return prepare(X, y, X_query, metadata.assumptions, metadata.standardize, device, metadata.columns)
+        layout = metadata.table if metadata.columns or metadata.table.features else None
+        return prepare(X, y, X_query, metadata.assumptions, metadata.standardize, device, metadata.columns, layout)
 
     @property
     def _values(self) -> Values:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfcompile.format.weights import Array
 from tfcompile.interop.tables import numbers
-from tfcompile.interop.tables.table import Table
+from tfcompile.interop.tables.cells import DROP, Table
 from tfcompile.ir.choices import is_label
 from tfcompile.ir.program import Graph
 
@@ -26,9 +26,8 @@ def read_labels(
     """
     if len(columns) > 1 or not any(is_label(a.place.form) and (a.low, a.high) == (0, 1) for a in graph.assumed):
         return table.numbers(columns), ()
-    cells = table.cells[:, columns[0]]
-    if cells.dtype == object and not any(map(numbers.marks, cells)):
-        names = [cell.casefold() for cell in cells]
+    if table.is_words(columns[0]):
+        names = [cell.casefold() for cell in table.cells.column(columns[0]).to_pylist()]
         classes = known if set(names) <= set(known) else _words(table, columns[0], names)
     else:
         values = table.numbers(columns)
@@ -52,9 +51,8 @@ def _words(table: Table, column: int, words: list[str]) -> tuple[str, ...]:
     for row, word in enumerate(words):
         if word not in common:
             found = "marks a missing label" if word in missing else f"is not one of the two classes {common}"
-            raise table.fault(
-                row, column, f"{table.cells[row, column][:40]!r} {found}" if word else "the cell is empty"
-            )
+            cause = f"{table.cell(row, column)[:40]!r} {found}" if word else "the cell is empty"
+            raise table.fault(row, column, cause, DROP * (word in missing))
     ordered = sorted(common, key=lambda word: (not re.match(r"(no|not|non)\b", word), word))
     classes = next((pair for pair in _PAIRS if set(common) <= set(pair)), tuple(ordered))
     if len(classes) < 2:

@@ -1,12 +1,16 @@
 """Numbers as text, with a point or a comma for the decimal mark."""
 
 import re
-from collections.abc import Iterable
+from typing import Any
 
-MISSING = frozenset(
-    ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "-",
-     "--", "?", ".", "inf", "-inf", "+inf"]
-)  # fmt: skip
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfcompile.format.weights import Array
+
+ABSENT = frozenset(["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "?", "."])  # in any column
+MISSING = ABSENT | {"none", "-", "--", "inf", "-inf", "+inf"}  # among numbers
 _SPACES = " '’\u00a0\u202f\u2009"  # which can only group digits
 
 
@@ -17,7 +21,10 @@ def _pattern(mark: str, groups: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_TO_FLOAT = {mark: str.maketrans(mark + "−", ".-", groups + _SPACES) for mark, groups in ((".", ","), (",", "."))}
+
+
+def other(mark: str) -> str:
+    return ".,".replace(mark, "")
 
 
 def marks(text: str) -> str:
@@ -25,19 +32,26 @@ def marks(text: str) -> str:
     return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text))
 
 
-def shown(cells: Iterable[str]) -> set[str]:
-    """The marks that some cell can only be read with."""
-    return {found for found in map(marks, cells) if len(found) == 1}
+def readable(column: Any, mark: str) -> Array:
+    """Which cells are numbers with this decimal mark."""
+    return mask(pc.match_substring_regex(column, f"^(?:{_NUMBER[mark].pattern})$"))
 
 
-def is_two_way(text: str) -> bool:
-    """Whether its one separator may be a decimal mark, or may group thousands."""
-    return marks(text) == ".," and any(mark in text for mark in ".,")
+def holding(column: Any, text: str) -> Array:
+    return mask(pc.match_substring(column, text))
 
 
-def groups_with(separator: str, text: str) -> bool:
-    return separator in text and marks(text) == ".,".replace(separator, "")
+def among(column: Any, words: frozenset[str]) -> Array:
+    """In any letter case."""
+    return mask(pc.is_in(pc.utf8_lower(column), pa.array(sorted(words))))
 
 
-def value(text: str, mark: str) -> float:
-    return float(text.translate(_TO_FLOAT[mark]))
+def mask(flags: Any) -> Array:
+    return np.asarray(flags.to_numpy(zero_copy_only=False))
+
+
+def values(column: Any, mark: str) -> Array:
+    """NaN for each cell that is no number with this mark."""
+    digits = pc.replace_substring_regex(column, f"[{other(mark)}{_SPACES}]", "")
+    plain = pc.replace_substring(pc.replace_substring(digits, ",", "."), "−", "-")
+    return np.asarray(pc.if_else(readable(column, mark), plain, "nan").cast(pa.float64()).to_numpy())
