@@ -11,7 +11,8 @@ from tfcompile.cli.status import status_of
 
 def main() -> None:
     gc.set_threshold(100_000)  # a derivation is many objects that stay alive, so collecting often only costs time
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own reserves gigabytes, which a cap counts
+    # Arrow's allocator would keep a gigabyte reserved after a table is read, and `ulimit -d` counts that.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "0")
     # Even loading the commands can fail, and must not give the status 1.
     sys.exit(status_of(lambda: import_module("tfcompile.cli.commands").dispatch()))
 

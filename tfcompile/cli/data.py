@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tfcompile.interop.tables.grid import Sheet
     from tfcompile.model.transformer import Transformer
 
-    Opened = tuple[Sheet, Path]
+    Opened = list[tuple[Sheet, Path]]  # its reader takes the one item, so that no caller keeps the text alive
 
 
 def context_and_queries(
@@ -26,7 +26,7 @@ def context_and_queries(
     from tfcompile.interop.tables.table import table_of
 
     X, y, columns = context(model, data, labels, wishes)
-    table = table_of(*query, (columns.names or ())[: len(columns.features)], of_queries=True)
+    table = table_of(*query.pop(), (columns.names or ())[: len(columns.features)], of_queries=True)
     return X, y, read_queries(table, columns)
 
 
@@ -34,7 +34,7 @@ def opened(path: Path, of_queries: bool = False) -> Opened:
     """Call it before anything loads torch, so that a file that cannot be read is refused at once."""
     from tfcompile.interop.tables.sheets import read_sheet
 
-    return read_sheet(path, of_queries), path
+    return [(read_sheet(path, of_queries), path)]
 
 
 def context(model: Transformer, data: Opened, labels: list[str] | None, wishes: Wishes) -> tuple[Array, Array, Columns]:
@@ -49,8 +49,8 @@ def context(model: Transformer, data: Opened, labels: list[str] | None, wishes: 
         raise InputError(f"{len(labels)} label columns are named, and the model was compiled for k = {sizes.k}")
     if layout.features is not None:
         d, known = len(layout.features), known and (*(feature.name for feature in layout.features), *known[sizes.d :])
-    columns = of_context(table_of(*data, (known or ())[:d]), labels, sizes.k, d, known, layout, wishes)
-    X, table = columns.X(), columns.table
+    columns = of_context(table_of(*data.pop(), (known or ())[:d]), labels, sizes.k, d, known, layout, wishes)
+    X, table = columns.take_features(), columns.table
     places = [place for place, kind in zip(columns.features, columns.kinds, strict=True) for _ in kind.columns]
     constant = constant_columns(X) if layout.unread else []
     for feature in layout.unread:

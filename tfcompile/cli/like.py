@@ -30,7 +30,7 @@ def compile_like(
     standardize: bool,
     drops_missing: bool,
 ) -> Transformer:
-    X, table, k = columns.X(), columns.table, len(columns.labels)
+    X, table, k = columns.take_features(), columns.table, len(columns.labels)
     graph = sketch(program, params, Trace(X.shape[1], len(X), k))[1]
     y, classes = read_labels(table, columns.labels, graph)
     tell_classes(classes)

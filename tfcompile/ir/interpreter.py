@@ -21,6 +21,7 @@ from tfcompile import ambient
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import EDGE, Blend, Branch, Choice, Given, Test, When
+from tfcompile.ir.constants import UNIT
 from tfcompile.ir.curve import T
 from tfcompile.ir.estimates import ConsensusPoint, LogDet, Softmax, Stationary
 from tfcompile.ir.fixed_point import System, fixed_point
@@ -60,7 +61,7 @@ class Interpreter:
         lift = np.frompyfunc(mpmath.mpf, 1, 1) if precise else np.asarray
         self.known: dict[g.Node, Any] = {
             g.One(): lift(np.ones((self.batch, 1, 1))),
-            g.Features(x.shape[2]): lift(np.concatenate([x, queries], axis=1)),
+            g.Features(x.shape[2]): lift(np.concatenate([x, queries], axis=1) if queries.shape[1] else x),
             g.Label(y.shape[2]): lift(np.pad(y, ((0, 0), (0, queries.shape[1]), (0, 0)))),
         }
         self.forms: dict[g.Form, Array] = {}
@@ -84,7 +85,7 @@ class Interpreter:
         with np.errstate(all="ignore"), g.deep_recursion() if self.outer is None else contextlib.nullcontext():
             for atom, c in form:
                 value, factor = self.node(atom), self.number(c)
-                term = value @ factor if isinstance(c, Matrix) else value * factor
+                term = value @ factor if isinstance(c, Matrix) else value if c is UNIT else value * factor
                 total = term if total is None else total + term
         return np.repeat(self.node(g.One()) * 0, form.width, axis=2) if total is None else total
 

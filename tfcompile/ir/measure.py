@@ -10,13 +10,16 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.program import Assumed, Graph, Place
 
+_ROWS = 2**16
+
 
 def spectrum(interpreter: Interpreter, features: g.Form, rows: g.Rows) -> tuple[Array, Array]:
     """The least and greatest eigenvalue of mean(z zᵀ), for each data set."""
     z = interpreter.rows(features, rows)
     finite: Any = np.isfinite(z).all(axis=(1, 2))
+    z = z if finite.all() else np.where(finite[:, None, None], z, 0)
     with np.errstate(over="ignore"):
-        values: Array = np.linalg.svd(np.where(finite[:, None, None], z, 0), compute_uv=False) ** 2 / rows.count
+        values: Array = np.linalg.svd(z, compute_uv=False) ** 2 / rows.count
     low = values[:, -1] if rows.count >= features.width else np.zeros(len(z))
     return low, np.where(finite, values[:, 0], np.inf)
 
@@ -28,6 +31,8 @@ def minimizer_norm(interpreter: Interpreter, loop: g.Loop) -> Array:
 
 def norms(x: Array) -> Array:
     """Each row's Euclidean norm, without overflow or underflow in the squares."""
+    if x.ndim == 3 and x.shape[1] > _ROWS:  # in parts, since it takes several copies
+        return np.hstack([norms(x[:, start : start + _ROWS]) for start in range(0, x.shape[1], _ROWS)])
     scale = 2.0 ** np.frexp(np.abs(x).max(axis=-1, keepdims=True))[1].clip(-1000, 1000)
     return np.asarray(np.linalg.norm(x / scale, axis=-1) * scale[..., 0])
 

@@ -52,7 +52,7 @@ class Terms:
             return np.asarray(size)
         if moves and isinstance(node, g.Note):
             return self.of(node.value)
-        size = np.abs(self.body.node(node)).astype(float)
+        size = np.abs(self.body.node(node)).astype(float, copy=False)
         if moves and isinstance(node, g.Map):
             size = size + self._slope(node) * self.of(node.argument)
         if moves and isinstance(node, Softmax):

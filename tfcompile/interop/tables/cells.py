@@ -2,7 +2,8 @@
 
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ import pyarrow as pa
 from tfcompile.errors import InputError
 from tfcompile.format.weights import Array
 from tfcompile.interop.tables import decimals, numbers
-from tfcompile.interop.tables.grid import is_text
+from tfcompile.interop.tables.grid import is_text, of_columns
 from tfcompile.interop.tables.headers import unquoted
 
 DROP = "--drop-missing leaves out each context row with a missing cell, and --ignore a whole column"
@@ -51,6 +52,11 @@ class Table:
         kept = sorted({*range(len(self.names))}.difference(columns))
         names, beside = tuple(self.names[place] for place in kept), self.beside
         return replace(self, names=names, cells=self.cells.select(kept), beside=beside) if columns else self
+
+    def emptied(self, columns: Collection[int]) -> Self:
+        """With the same places, but without the memory of these columns' cells."""
+        parts = [pa.nulls(len(cells)) if place in columns else cells for place, cells in enumerate(self.cells.columns)]
+        return replace(self, cells=of_columns(parts), beside=frozenset(self.marks))
 
     def only(self, rows: Array) -> Self:
         return self if rows.all() else replace(self, cells=self.cells.filter(rows), lines=self.lines[rows])
@@ -92,6 +98,11 @@ class Table:
             cells = self.cells.column(column)
             self._plain[column] = decimals.plain(cells) if is_text(cells) else cells.to_numpy()
         return self._plain[column]
+
+    def parse(self) -> None:
+        """Finds the plain columns, side by side."""
+        with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as pool:
+            list((pool.map if len(self.cells) > 10_000 else map)(self.plain, range(len(self.names))))
 
     def numbers(self, columns: Sequence[int]) -> Array:
         found = np.empty((len(columns), len(self.cells)))

@@ -23,7 +23,7 @@ class Wishes:
     drop_missing: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Columns:
     """Places in a table of context rows, which has lost the `ignored` ones among `every` column of its file.
 
@@ -38,8 +38,10 @@ class Columns:
     every: tuple[str, ...]
     ignored: tuple[str, ...]
 
-    def X(self) -> Array:
-        return coding.coded(self.table, self.features, self.kinds)
+    def take_features(self) -> Array:
+        """As numbers, once. The table then forgets their text, which takes more memory than all else."""
+        found, self.table = coding.coded(self.table, self.features, self.kinds), self.table.emptied(self.features)
+        return found
 
     @property
     def coded_names(self) -> tuple[str, ...] | None:

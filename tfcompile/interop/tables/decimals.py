@@ -37,7 +37,7 @@ def is_beyond_doubt(cells: Any, values: Array) -> bool:
 def shown(cells: Any, values: Array | None) -> set[str]:
     """The marks that some cell can only be read with."""
     if values is not None and is_beyond_doubt(cells, values):
-        return {"."} if numbers.holding(cells, ".").any() else set()
+        return {"."} if any(numbers.holding(part, ".").any() for part in (cells[:_SAMPLE], cells)) else set()
     point, comma = (numbers.readable(cells, mark) for mark in ".,")
     return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
 

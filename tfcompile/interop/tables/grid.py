@@ -39,7 +39,9 @@ def fits(rows: int, columns: int, of_queries: bool = True) -> None:
 
 
 def trimmed(column: Any) -> Any:
-    return pc.utf8_trim(column, _BLANKS)
+    """Most columns hold no blank at all, which their bytes show far sooner."""
+    parts = (np.frombuffer(chunk.buffers()[2] or b"", np.int8) for chunk in pa.chunked_array(column).chunks)
+    return pc.utf8_trim(column, _BLANKS) if any(part.min(initial=127) <= ord(" ") for part in parts) else column
 
 
 def of_columns(columns: Sequence[Any]) -> pa.Table:

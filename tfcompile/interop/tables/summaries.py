@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow.compute as pc
@@ -25,14 +26,19 @@ def without_summaries(table: Table) -> Table:
     others[list(labelled)] = False
     if not others.any():
         return table
-    columns = [values for column in range(len(table.names)) if (values := _numbers(table, column, others)) is not None]
+    numeric = (_numbers(table, column, others) for column in range(len(table.names)))
+    columns = (values for values in numeric if values is not None)
+    if not labelled:
+        _warn_of_unlabelled(table, columns)
+        return table
+    listed = list(columns)
     kinds = {
-        row: [_kind(values[row], values[others], 0.05) for values in columns if np.isfinite(values[row])]
+        row: [_kind(values[row], values[others], 0.05) for values in listed if np.isfinite(values[row])]
         for row in labelled
     }
     # Rows such as a median or a deviation come in a block with a mean or a total.
     sure = {row for row, found in kinds.items() if 2 * sum(map(bool, found)) > len(found)}
-    block = sorted(labelled) == list(range(min(labelled, default=0), len(kept))) and bool(sure)
+    block = sorted(labelled) == list(range(min(labelled), len(kept))) and bool(sure)
     for row, column in sorted(labelled.items()):
         kept[row] = not (block or row in sure)
         told = (
@@ -44,12 +50,21 @@ def without_summaries(table: Table) -> Table:
             f"{table.path}: row {table.lines[row]} is labelled {table.cell(row, column)[:40]!r}, and {told}",
             stacklevel=1,
         )
-    for row, rest in ((-1, slice(-1)), (0, slice(1, None))) if not labelled else ():
-        found = [_kind(values[row], values[rest], 0.01) for values in columns if np.isfinite(values[row])]
-        if sum(map(bool, found)) >= max(2, len(found) - (len(found) > 3)):
-            told = f"holds the {max(found)} of the other rows, and is read as data; delete it if it is a summary"
-            warnings.warn(f"{table.path}: row {table.lines[row]} {told}", stacklevel=1)
     return table.only(kept)
+
+
+def _warn_of_unlabelled(table: Table, columns: Iterable[Array]) -> None:
+    """The first and the last row. Of four columns or more, one may be an id that was filled in."""
+    found: dict[int, list[str]] = {-1: [], 0: []}
+    for values in columns:
+        for row, rest in (-1, slice(-1)), (0, slice(1, None)):
+            found[row] += [_kind(values[row], values[rest], 0.01)] if np.isfinite(values[row]) else []
+        if all(kinds.count("") > 1 for kinds in found.values()):
+            return
+    for row, kinds in found.items():
+        if len(kinds) > 1 and kinds.count("") <= (len(kinds) > 3):
+            told = f"holds the {max(kinds)} of the other rows, and is read as data; delete it if it is a summary"
+            warnings.warn(f"{table.path}: row {table.lines[row]} {told}", stacklevel=1)
 
 
 def _labelled(table: Table) -> dict[int, int]:

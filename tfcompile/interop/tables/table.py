@@ -37,6 +37,7 @@ def table_of(sheet: Sheet, path: Path, known: Sequence[str] = (), of_queries: bo
     numbered = tuple(str(place + 1) for place in range(cells.num_columns))
     given = tuple(map(unquoted, (names[0].removeprefix("# "), *names[1:]))) if names else numbered
     table = Table(path, given, bool(names), cells, lines, sheet.separator, of_queries)
+    table.parse()
     table = without_summaries(table)
     index = 0
     while (
@@ -66,7 +67,7 @@ def _below_header(
     if not len(lines):
         return sheet.cells[:0], (), lines
     cells = sheet.cells[: len(lines)] if lines[-1] == len(lines) else sheet.cells.take(lines - 1)
-    head, has = find_head(cells, sheet.separator, known), has[:, lines - 1]
+    head, has = find_head(cells, sheet.separator, known), has if len(lines) == has.shape[1] else has[:, lines - 1]
     header, start = head.header, head.start
     if guess := _guess(cells, lines, head, known):
         warnings.warn(f"{path}: {guess}", stacklevel=1)

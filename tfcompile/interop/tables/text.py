@@ -1,4 +1,4 @@
-"""Delimited text as a grid. chardet names its encoding, CleverCSV its separator, and pandas parses it."""
+"""Delimited text as a grid. chardet names its encoding, CleverCSV its separator, and pandas or Arrow parses it."""
 
 import csv
 import functools
@@ -8,6 +8,7 @@ import re
 import chardet
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 from clevercsv import Detector
 
 from tfcompile.errors import InputError
@@ -17,26 +18,28 @@ from tfcompile.interop.tables.grid import NO_SEPARATOR, Sheet, fits, of_columns,
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _LINES, _BYTES = 100, 2**16  # from which the separator is told
+_PART = 2**18
 
 
 def from_text(content: bytes, of_queries: bool) -> Sheet:
     lines = re.split("[\r\n]+", _utf8(content[:_BYTES]).decode().rstrip("\x1a"))
-    lines = [line for line in lines[: -1 if len(content) > _BYTES and len(lines) > 1 else None] if line.strip()][
-        :_LINES
-    ]
+    whole = lines[:-1] if len(content) > _BYTES and len(lines) > 1 else lines
+    lines = [line for line in whole if line.strip()][:_LINES]
     separator, quote = _dialect(lines)
     widths = [len(line.split()) if separator == " " else line.count(separator) + 1 for line in lines]
-    fits(content.count(b"\n") - 1, min(widths[len(widths) // 2 :], default=1), of_queries)  # before any slow work
+    parts = np.array_split(np.frombuffer(content, np.uint8), len(content) // _PART + 1)
+    ends = sum(int(np.count_nonzero(part == ord("\n"))) for part in parts)
+    fits(ends - _LINES, min(widths[len(widths) // 2 :], default=1), of_queries)  # before any slow work
 
     content = _utf8(content).rstrip(b"\x1a")
-    content = (
-        content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    )  # Windows may double the \r
+    if b"\r" in content:  # on Windows, a CSV writer may double it
+        content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if separator == " ":  # NumPy starts its header with a lone #
         content = re.sub(rb"(?m)^# ", b"", content)
-    rows, width = _size(content, separator)
-    fits(rows, width, of_queries)
-    cells = _parsed(content, separator, quote, width)
+    counts = _cells_by_line(content, separator)
+    fits(len(counts), width := max(int(counts.max()), 1), of_queries)
+    is_plain = separator not in (" ", NO_SEPARATOR) and counts.min() == width > 1 and _quotes_only_names(content, quote)
+    cells = (_parsed_plain if is_plain else _parsed)(content, separator, quote, width)
     late = lines[len(lines) // 2 :]
     return Sheet(
         cells,
@@ -85,16 +88,41 @@ def _with_numbers_whole(lines: list[str], late: list[str], sniffed: str, quote: 
     return NO_SEPARATOR if alone else best
 
 
-def _size(content: bytes, separator: str) -> tuple[int, int]:
-    """The lines, and the most cells that one of them can have."""
-    codes = np.frombuffer(content, np.uint8)
-    if separator == " ":
-        blank = codes <= ord(" ")
-        marks = np.flatnonzero(blank[:-1] & ~blank[1:])
-    else:
-        marks = np.flatnonzero(codes == ord(separator))
-    ends = np.searchsorted(marks, np.flatnonzero(codes == ord("\n")))
-    return len(ends), 1 + int(np.diff(ends, prepend=0, append=len(marks)).max())
+def _cells_by_line(content: bytes, separator: str) -> Array:
+    """The most that each can have, since a separator may be quoted. Parts that fit the cache are far quicker."""
+    codes, totals, total = np.frombuffer(content, np.uint8), [np.zeros(1, int)], 0
+    for start in range(0, len(codes), _PART):
+        part = codes[start : start + _PART]
+        if separator == " ":  # the end of each word counts
+            marks = np.flatnonzero((part > ord(" ")) & np.append(part[1:] <= ord(" "), True))
+        else:
+            marks = np.flatnonzero(part == ord(separator))
+        totals.append(total + np.searchsorted(marks, np.flatnonzero(part == ord("\n"))))
+        total += len(marks)
+    last = [] if content.endswith(b"\n") else [[total]]
+    return np.diff(np.concatenate([*totals, *last])) + (separator != " ")
+
+
+def _quotes_only_names(content: bytes, quote: str) -> bool:
+    """And those in the strict way, which Arrow reads."""
+    header = content[: max(content.find(b"\n"), 0)].decode().removeprefix("\ufeff")
+    return (
+        content.find(quote.encode(), len(header.encode()) + 1) < 0
+        and not re.search(rf"\s{quote}", header)
+        and all(name.count(quote) in (0, 2) for name in re.split("[\t;|,]", header))
+    )
+
+
+def _parsed_plain(content: bytes, separator: str, quote: str, width: int) -> pa.Table:
+    """A full rectangle, as programs write large tables. Arrow reads only that, but several times as fast as pandas."""
+    names = list(map(str, range(width)))
+    cells = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=max(2**22, 2**11 * width)),
+        pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quote, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+    )
+    return of_columns(list(map(trimmed, cells.columns)))
 
 
 def _parsed(content: bytes, separator: str, quote: str, width: int) -> pa.Table:
@@ -110,8 +138,7 @@ def _parsed(content: bytes, separator: str, quote: str, width: int) -> pa.Table:
         skip_blank_lines=False,
         skipinitialspace=True,
     )
-    columns = [trimmed(pa.chunked_array(pa.array(frame.pop(place))))[1:] for place in range(width)]
-    return of_columns(columns)
+    return of_columns([trimmed(pa.chunked_array(pa.array(frame.pop(place))))[1:] for place in range(width)])
 
 
 def _written(content: bytes, separator: str, wanted: Array) -> Array:
