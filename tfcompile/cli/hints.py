@@ -28,6 +28,8 @@ def hints(
                 yield f"{names[varying[far]]} is far from 0 for its spread, which costs layers; try --standardize"
         # What a score of 0 predicts: a probability of a half, a count of 1, or 0.
         neutral = 0.5 if labels == (0, 1) else 1 if labels == (0, None) else 0
+        if intercept and labels == (0, None) and intercept.value is True and intercept.unbiased is not True:
+            yield f"counts need far fewer layers with a centred intercept; try -p {intercept.name}={intercept.unbiased}"
         if intercept is None or fitted:
             return
         if _gains_by_intercept(prepare(X, y, None, None, standardize).numpy()[0][0], y - neutral):
