@@ -13,5 +13,5 @@ def adaptive(
     eta: float | None = None,
 ) -> Any:
     """Logistic regression with the penalty lam if the labels are 0 and 1, and otherwise least squares."""
-    classifier, regressor = logistic(data, lam, intercept, steps, eta), least_squares(data, intercept, steps, eta)
+    classifier, regressor = logistic(data, lam, intercept, steps, eta), least_squares(data, bool(intercept), steps, eta)
     return tfc.when(tfc.binary_labels(data), classifier, regressor, name="binary")

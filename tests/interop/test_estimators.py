@@ -1,4 +1,5 @@
 import numpy as np
+import pandas
 import pytest
 from sklearn import datasets, linear_model
 from sklearn.model_selection import cross_val_score
@@ -7,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import tfcompile as tfc
-from tfcompile.estimators import OutsideAssumptionsWarning, TransformerClassifier, TransformerRegressor
+from tfcompile.estimators import NoBoundWarning, OutsideAssumptionsWarning, TransformerClassifier, TransformerRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::tfcompile.estimators.OutsideAssumptionsWarning")
 
@@ -77,3 +78,65 @@ def test_probabilities_are_within_the_bound_of_scikit_learns():
     theirs = linear_model.LogisticRegression(C=10 / len(X), fit_intercept=False, tol=1e-12).fit(X, y)
     assert (np.abs(ours.predict_proba(X) - theirs.predict_proba(X)).max(axis=1) <= ours.error_bound(X)).all()
     assert ours.predict(X).tolist() == theirs.predict(X).tolist()
+
+
+SMALL = np.random.default_rng(1).standard_normal((30, 2))
+LINE = SMALL[:, 0] + np.random.default_rng(2).standard_normal(30) / 10
+
+
+def test_hubers_predictions_shift_with_the_labels():
+    fits = [TransformerRegressor("huber").fit(SMALL, LINE + shift) for shift in (0, 1000)]
+    gaps = np.abs(fits[1].predict(SMALL) - 1000 - fits[0].predict(SMALL))
+    assert (gaps <= fits[0].error_bound(SMALL) + fits[1].error_bound(SMALL)).all()
+
+
+def test_rare_positives_keep_their_share():
+    X = np.random.default_rng(0).standard_normal((200, 2))
+    assert TransformerClassifier().fit(X, np.arange(200) < 2).predict_proba(X)[:, 1].mean() == pytest.approx(
+        0.01, abs=2e-3
+    )
+
+
+def test_poisson_fits_large_counts():
+    y = np.random.default_rng(0).poisson(100 * np.exp(0.3 * SMALL[:, 0]))
+    fitted = TransformerRegressor("poisson").fit(SMALL, y)
+    assert fitted.predict(SMALL).mean() == pytest.approx(y.mean(), abs=0.1)
+    assert (fitted.error_bound(SMALL) < 0.05).all()
+
+
+@pytest.mark.parametrize("size", [1e-9, 1e9])
+def test_the_default_tolerance_follows_the_labels(size):
+    fitted = TransformerRegressor().fit(SMALL, size * LINE)
+    theirs = make_pipeline(StandardScaler(), linear_model.Ridge(alpha=3)).fit(SMALL, size * LINE).predict(SMALL)
+    assert (np.abs(fitted.predict(SMALL) - theirs) <= fitted.error_bound(SMALL)).all()
+    assert fitted.error_bound(SMALL).max() < 1e-3 * size
+
+
+def test_a_coarser_tolerance_is_told():
+    def lossy(data):
+        return (data.mean(data.y) + 3e11 * data.x[0]) - tfc.relu(3e11 * data.x[0])
+
+    with pytest.warns(UserWarning, match="is out of reach, so the model is compiled for"):
+        assert 1e-3 < TransformerRegressor(lossy).fit(SMALL, LINE).model_.certificate.value < 0.1
+
+
+@pytest.mark.parametrize(("program", "eps"), [("lasso", 0.1), ("ridge", None)])
+def test_a_model_without_a_bound_warns(program, eps):
+    X = np.random.default_rng(0).standard_normal((3, 4))
+    with pytest.warns(NoBoundWarning):
+        fitted = TransformerRegressor(program, eps=eps).fit(X, X[:, 0])
+    with pytest.warns(NoBoundWarning):
+        fitted.predict(X)
+
+
+def test_a_frame_with_text():
+    X = pandas.DataFrame({"name": [f"n{i}" for i in range(30)], "site": ["b", "a", "c"] * 10, "x": SMALL[:, 0]})
+    fitted, coded = (
+        TransformerRegressor(ignore=["name"]).fit(X, LINE),
+        pandas.get_dummies(X.iloc[:, 1:], drop_first=True),
+    )
+    theirs = make_pipeline(StandardScaler(), linear_model.Ridge(alpha=3)).fit(coded, LINE).predict(coded)
+    assert (np.abs(fitted.predict(X[:2]) - theirs[:2]) <= fitted.error_bound(X[:2])).all()
+    assert fitted.feature_names_in_.tolist() == ["name", "site", "x"]
+    with pytest.raises(tfc.InputError, match="the level 'd' is new"):
+        fitted.predict(X.assign(site="d"))

@@ -52,7 +52,7 @@ def context(model: Transformer, data: Opened, labels: list[str] | None, wishes: 
     columns = of_context(table_of(*data.pop(), (known or ())[:d]), labels, sizes.k, d, known, layout, wishes)
     X, table = columns.take_features(), columns.table
     places = [place for place, kind in zip(columns.features, columns.kinds, strict=True) for _ in kind.columns]
-    constant = constant_columns(X) if layout.unread else []
+    constant = constant_columns(X) if layout.unread else list[bool]()
     for feature in layout.unread:
         if not constant[feature]:
             row = int(abs(X[:, feature] - X[0, feature]).argmax())

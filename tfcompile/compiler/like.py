@@ -30,7 +30,7 @@ _SINGULAR = 1e-13  # an eigenvalue this far below the greatest is 0, as far as f
 
 def check_headroom(headroom: Any) -> float:
     """Return the factor as a float. It must be finite, and at least 1."""
-    if not isinstance(headroom, numbers.Real) or not 1 <= headroom < sys.float_info.max:
+    if not isinstance(headroom, numbers.Real) or headroom < 1 or not headroom < sys.float_info.max:
         raise InputError(f"headroom must be a number of at least 1, not {headroom!r}")
     return float(headroom)
 

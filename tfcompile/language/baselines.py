@@ -43,6 +43,6 @@ def robust_mean(data: Data) -> Value:
 
     def step(t: int, middle: Value) -> Value:
         edge = spread / 2 ** (t + 1)
-        return middle + data.mean(relu(data.y - middle + edge) - relu(data.y - middle - edge)) - edge
+        return lift(middle + data.mean(relu(data.y - middle + edge) - relu(data.y - middle - edge)) - edge)
 
     return lift(repeat(_CLIPS, step, start))

@@ -93,7 +93,7 @@ def _is_number(text: str) -> bool:
 
 
 def _word(value: Any) -> str:
-    return levels.spelled(value) if isinstance(value, float | np.floating) else str(value).strip()
+    return levels.spelled(float(value)) if isinstance(value, float | np.floating) else str(value).strip()
 
 
 def coded(owner: str, X: Any, layout: TableLayout) -> Any:
@@ -104,13 +104,13 @@ def coded(owner: str, X: Any, layout: TableLayout) -> Any:
         return [coded(f"{owner}[{i}]", part, layout) for i, part in enumerate(X)] if _frames(X) else X
     refuse_repeats(owner, names := list(map(str, X.columns)))
     levels.check_size(layout.features or (), len(X))
-    features, columns = {feature.name: feature for feature in layout.features or ()}, {}
+    features, columns = {feature.name: feature for feature in layout.features or ()}, dict[str, Any]()
     for place, name in enumerate(names):
         column, feature = X.iloc[:, place], features.get(name, Feature(name))
         if name in (layout.ignored or ()):
             continue
         parts = [column.array] if feature.levels is None else _indicators(owner, feature, column).T
-        refuse_repeats(owner, [*columns, *feature.columns]) if feature.levels is not None else None
+        refuse_repeats(owner, [*feature.columns, *(own for own in feature.columns if own in columns)])
         columns |= dict(zip(feature.columns, parts, strict=True))
     return type(X)(columns, index=X.index)
 

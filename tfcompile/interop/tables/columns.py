@@ -111,7 +111,7 @@ def _complete(table: Table) -> Table:
     if count:
         told = f"{count:,} of {len(table.cells):,} rows are left out, for their missing cells ({listed})"
         warnings.warn(f"{table.path}: {told}", stacklevel=1)
-    return table.only(~missing.any(axis=0))
+    return table.only(np.asarray(~missing.any(axis=0)))
 
 
 def read_queries(table: Table, context: Columns) -> Array:

@@ -26,7 +26,8 @@ def describe(table: Table, columns: Sequence[int], categorical: Collection[int])
             continue
         words = ~is_number & ~table.missing(column) if not is_number.all() else ~is_number
         if column not in categorical and (not words.any() or _is_logical(table, column)):
-            levels.warn_if_id(name, table.plain(column) if table.plain(column) is not None else np.zeros(0))
+            if (values := table.plain(column)) is not None:
+                levels.warn_if_id(name, values)
             found.append(Feature(name))
             continue
         if column not in categorical and is_number.any():

@@ -75,7 +75,7 @@ def _below_header(
         check_gaps(path, sheet, lines[start - 1] if start else 0, header is not None, lines[start:])
     used = has[:, start if header is None else header :].any(axis=1)
     if header is None:  # an empty column still holds its place
-        used = np.logical_or.accumulate(used[::-1])[::-1]
+        used = np.logical_or.accumulate(np.flip(used))[::-1]
     cells, has, lines = cells.select(np.flatnonzero(used).tolist()), has[used, start:], lines[start:]
     names = () if header is None else tuple(as_rows(cells[header : header + 1])[0])
     for row in np.flatnonzero(~has.all(axis=0))[: sheet.separator == " "].tolist():
