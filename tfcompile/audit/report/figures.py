@@ -39,7 +39,8 @@ def work(audit: Audit) -> float:
     heads = np.array([len(held(block).get("q", ())) for block in weights.blocks], float)
     each = 1 + n * d * d / 2e5 if fast else 1 + n * (n + weights.width) * weights.width / 1e5
     running = float((1 + heads / 4)[weights.schedule].sum()) * each
-    return running + float(heads.sum()) * 3 + (100 + n * d * d / 5e3) * len(audit.analysis.setting.graph.loops)
+    planning = float(heads.sum()) * 3 + sum(len(held(block).get("w1", ())) for block in weights.blocks) / 20
+    return running + planning + (100 + n * d * d / 5e3) * len(audit.analysis.setting.graph.loops)
 
 
 def head_pictures(audit: Audit) -> list[dict[str, str]]:

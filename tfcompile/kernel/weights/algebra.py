@@ -19,11 +19,14 @@ class Vector(dict[int, fmpq]):
     """A linear function of the channels, or a direction among them: the coefficient of each, without the zeros."""
 
     def __add__(self, other: Vector) -> Vector:
-        sums = self | {channel: self.get(channel, ZERO) + c for channel, c in other.items()}
-        return Vector({channel: c for channel, c in sums.items() if c != 0})
+        sums = Vector(self)
+        for channel, c in other.items():
+            if total := sums.pop(channel) + c if channel in sums else c:
+                sums[channel] = total
+        return sums
 
     def __mul__(self, factor: fmpq | int) -> Vector:
-        return Vector({channel: factor * c for channel, c in self.items()} if factor != 0 else {})
+        return Vector({channel: c * factor for channel, c in self.items()} if factor else {})
 
     def __sub__(self, other: Vector) -> Vector:
         return self + other * -1

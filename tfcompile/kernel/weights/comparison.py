@@ -92,7 +92,9 @@ class _Comparison:
         return [(_nearest(n.argument, self.layout.dtype), n) for n in neurons if n.direction and self._can_fire(n)]
 
     def _can_fire(self, neuron: Neuron) -> bool:
-        return any(channel != self.layout.one or c > 0 for channel, c in neuron.argument.items())
+        return len(neuron.argument) > 1 or any(
+            channel != self.layout.one or c > 0 for channel, c in neuron.argument.items()
+        )
 
     def _same_heads(self, found: Sequence[Head], wanted: Sequence[Head]) -> None:
         def shape(head: Head) -> object:
@@ -127,8 +129,8 @@ class _Comparison:
         for neuron in filter(self._can_fire, found):
             if not (parts := unmatched.pop(_nearest(neuron.argument, dtype), None)):
                 raise CheckError(f"{neuron.label} reads what no part of the circuit does, or repeats another")
-            pairs = [(neuron.direction, sum((part.direction for part in parts), Vector()))]
-            for stored, exact in (*pairs, *((neuron.argument, part.argument) for part in parts)):
+            pairs = [(neuron.direction, functools.reduce(Vector.__add__, [part.direction for part in parts]))]
+            for stored, exact in pairs + [(neuron.argument, part.argument) for part in parts]:
                 if difference := _difference(stored, exact, dtype):
                     raise CheckError(f"{neuron.label} does not compute {parts[0].label}: {difference}")
         for key, parts in unmatched.items():
@@ -140,7 +142,7 @@ class _Comparison:
 
 
 def _nearest(vector: Vector, dtype: str) -> _Floats:
-    return frozenset((channel, _float(c, dtype)) for channel, c in vector.items())
+    return frozenset([(channel, _float(c, dtype)) for channel, c in vector.items()])
 
 
 def _float(value: fmpq, dtype: str) -> float:

@@ -1,5 +1,6 @@
 """What each piece of a circuit means, as a function of the channels. `effects` bounds these same functions."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ class Meaning:
     """Of one write: `neurons` if it runs in the MLP, and `means` if it runs in attention."""
 
     def __init__(self, circuit: c.Circuit, write: c.Write) -> None:
+        self.knots = functools.cache(self._knots)  # a product asks for its table at every coordinate
         self.circuit, self.write, (self.one,) = circuit, write, coordinates(circuit, single(circuit.registers[2]))
         self.unit = self.one if write.unit is None else coordinates(circuit, single(write.unit))[0]
         width = write.gain.columns if isinstance(write.gain, GainMatrix) else write.target.width
@@ -65,7 +67,7 @@ class Meaning:
             case _:
                 raise CheckError(f"{self.write.label} is no piece of the attention")
 
-    def knots(self, curve: Curve | None, site: str) -> tuple[fmpq, list[tuple[int, fmpq, fmpq]]]:
+    def _knots(self, curve: Curve | None, site: str) -> tuple[fmpq, list[tuple[int, fmpq, fmpq]]]:
         """A curve as a constant plus Σ weight·relu(side·t − knot), with the plan's table for its smooth part."""
         curve = curve or IDENTITY
         table = self.circuit.plan.tables[site] if curve.smooth != 0 else None
@@ -78,7 +80,8 @@ class Meaning:
     def _applied(self, curve: Curve | None, site: str, arguments: list[Vector]) -> list[Ramps]:
         """A ramp is 0 at 0 whatever its knot, so in a branch only the constant needs the branch's own 1."""
         constant, ramps = self.knots(curve, site)
-        return [[(constant, self.unit), *((w, t * side - self.one * k) for side, k, w in ramps)] for t in arguments]
+        shifts, signed = [(w, side, self.one * -k) for side, k, w in ramps], ({1: t, -1: t * -1} for t in arguments)
+        return [[(constant, self.unit), *((w, t[side] + shift) for w, side, shift in shifts)] for t in signed]
 
     def _value(self, piece: c.Piece) -> list[Ramps]:
         """Each coordinate of a piece of the MLP."""
