@@ -138,3 +138,9 @@ def test_both_parsers_give_every_digit(tmp_path):
     text = "a,b,c\n" + "\n".join(",".join(map(repr, row)) for row in values.tolist())
     for content in (text, "A title\n" + text, text.replace(",", ";").replace(".", ",")):
         assert read(content, tmp_path)[1:] == (values.tolist(), "")
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_a_table_of_words_alone_has_a_header(index, tmp_path):
+    pandas.DataFrame({"deck": list("ABAB"), "saved": ["yes", "no"] * 2}).to_csv(path := tmp_path / "t", index=index)
+    assert (read_table(path).names, len(read_table(path).cells)) == (("deck", "saved"), 4)

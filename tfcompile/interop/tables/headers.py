@@ -81,6 +81,8 @@ def _are_names(row: Array, numeric: Array) -> bool:
     counted = [cell for cell in row if numbers.marks(cell)]
     if not numeric.any():
         return not counted
+    if not row[0] and not numeric[1:].any():  # the only numbers are the labels of the rows
+        return all(map(_is_word, row[1:]))
     if not any(map(_is_word, row[numeric])) or not all(cell.isdigit() and len(cell) < 9 for cell in counted):
         return False
     rising = all(int(b) == int(a) + 1 for a, b in itertools.pairwise(counted))
