@@ -115,3 +115,20 @@ def test_a_numeric_id_gets_a_warning(call, name, values, recwarn):
     call(f"{COMPILE} --label mass")
     (said,) = (str(warning.message) for warning in recwarn)
     assert f"{name!r} looks like an id" in said and "--ignore" in said
+
+
+def test_both_spellings_of_an_accent_are_one_level(call):
+    towns = BIRDS[["species", "mass"]].replace({"Adelie": "Ad\u00e9lie"})
+    mixed = towns.assign(species=towns.species.mask(towns.index % 6 == 1, "Ade\u0301lie"))
+    mixed.to_csv("data", index=False)
+    mixed.to_csv("query", index=False)
+    call(COMPILE)
+    assert_predicts(call, ridge(towns, "mass"))
+
+
+@pytest.mark.parametrize("typed", ["gentoo", "Gentoo.", "Gen too", "\uff27entoo"])
+def test_levels_that_look_like_one_get_a_warning(call, typed):
+    BIRDS[["mass"]].assign(kind=np.resize(["Gentoo", typed, "A+", "A-"], N)).to_csv("data", index=False)
+    with pytest.warns(UserWarning, match="count as different levels") as said:
+        call(f"{COMPILE} --label mass")
+    assert len(said) == 1 and repr(typed) in str(said[0].message)

@@ -1,8 +1,9 @@
 """Codes a categorical column as R does. Files and data frames both come here with its distinct cells as text."""
 
 import re
+import unicodedata
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,15 +35,20 @@ def spelled(number: float) -> str:
     return str(int(number)) if float(number).is_integer() and abs(number) < 1e15 else repr(float(number))
 
 
+def _composed(word: str) -> str:
+    """Unicode has two spellings of é, and systems differ in which they save."""
+    return unicodedata.normalize("NFC", word)
+
+
 def in_order(name: str, words: Sequence[str]) -> tuple[str, ...]:
     """Alphabetical, whatever the letter case."""
-    levels, alike = (
-        tuple(sorted(words, key=lambda word: (word.casefold(), word.swapcase()))),
-        Counter(map(str.casefold, words)),
-    )
-    if twins := [repr(level[:40]) for level in levels if alike[level.casefold()] > 1][:2]:
-        told = "differ only in letter case, and count as different levels"
-        warnings.warn(f"in the column {name!r}, {' and '.join(twins)} {told}", stacklevel=1)
+    levels = tuple(sorted(set(map(_composed, words)), key=lambda word: (word.casefold(), word.swapcase())))
+    alike = defaultdict(list)
+    for level in levels:
+        alike["".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")].append(repr(level[:40]))
+    for twins in [twins for twins in alike.values() if len(twins) > 1][:1]:
+        told = "differ only in letter case or typing, and count as different levels"
+        warnings.warn(f"in the column {name!r}, {' and '.join(twins[:2])} {told}", stacklevel=1)
     return levels
 
 
@@ -75,6 +81,7 @@ def check_size(features: tuple[Feature, ...], rows: int) -> None:
 
 def indicators(levels: Sequence[str], words: Sequence[str], places: Array) -> Array:
     """(rows, levels − 1), for rows that hold words[places]. Letter case counts only where two levels differ by it."""
+    levels, words = list(map(_composed, levels)), list(map(_composed, words))
     alike = Counter(map(str.casefold, levels))
     index = {level.casefold(): i for i, level in enumerate(levels) if alike[level.casefold()] == 1}
     exact = {level: i for i, level in enumerate(levels)}
