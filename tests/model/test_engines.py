@@ -11,7 +11,6 @@ from support import models
 from tfcompile.format.weights import Weights
 from tfcompile.model.fast import replay
 from tfcompile.model.fast.engine import Engine
-from tfcompile.model.fast.layout import Layout
 from tfcompile.model.fast.masks import Watch
 from tfcompile.model.fast.ramps import Ramps
 
@@ -98,7 +97,7 @@ def test_parallel_branches_and_replayed_loops(device, scale):
     X, y, queries = models.inside(model)
     agree(model, X, y, scale * queries)
     engine, recordings = Engine(model.weights(), torch.device(device)), []
-    assert max(family.branches for _, heads, _ in engine.layers.values() for family in heads) == 3
+    assert max(family.branches for layer in engine.layers.values() for family in layer.heads) == 3
     engine.record = lambda work: recordings.append(work) or work  # the same buffers, without a CUDA graph
     replayed = engine(*(torch.tensor(part[None], device=device) for part in (X, y[:, None], scale * queries)))
     torch.testing.assert_close(replayed[0, :, 0], model(X, y, scale * queries))
@@ -127,7 +126,7 @@ def test_segments_are_the_schedule(runs):
 
 @given(st.sampled_from([1, 1e-7]), st.sampled_from([torch.float32, torch.float64]), st.integers(0, 2**32))
 def test_a_look_up_equals_its_relus(closest, dtype, seed):
-    random, layout = np.random.default_rng(seed), Layout(models.small("ridge").to(dtype).weights(), torch.device("cpu"))
+    random, layout = np.random.default_rng(seed), models.small("ridge").to(dtype).engine().layout
     knots = np.append(random.integers(-40, 40, 20) / 8, closest / 8) + random.choice([0, 8, -8])
     sides, weights = random.choice([-1.0, 1.0], 21), random.standard_normal(21)
     points = torch.tensor(

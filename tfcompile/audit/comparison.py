@@ -107,12 +107,18 @@ def _read(model: Transformer, circuit: Circuit, scopes: list[_Scope], inputs: li
     for scope in scopes:
         for form, (time, register) in scope.held.items():
             wanted[time].append((scope, form, register))
+    channels = {
+        time: [range(circuit.offsets[r], circuit.offsets[r] + r.width) for *_, r in held]
+        for time, held in wanted.items()
+    }
     with torch.no_grad():
-        engine = model.dense_engine()
-        for time, h in enumerate(engine.stream(*(part.to(engine.embed) for part in inputs))):
-            for scope, form, register in wanted.get(time, ()):
-                value = h[:, slice(None) if register.per_row else slice(-1, None)]
-                scope.found[form] = value.narrow(2, circuit.offsets[register], register.width).cpu().double().numpy()
+        engine = model.engine()
+        x, y, query = (part.to(engine.dtype) for part in inputs)
+        for time, values in engine.channels(x, y, query, channels).items():
+            for (scope, form, register), value in zip(wanted[time], values, strict=True):
+                scope.found[form] = (
+                    value[:, slice(None) if register.per_row else slice(-1, None)].cpu().double().numpy()
+                )
 
 
 def _rows(graph: Graph, scope: _Scope, data: tuple[Array, ...]) -> list[Compared]:

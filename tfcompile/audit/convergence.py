@@ -17,7 +17,6 @@ from tfcompile.ir.interpreter import Interpreter
 from tfcompile.kernel.logic.arithmetic import above, precise
 from tfcompile.model.dense import DenseEngine
 from tfcompile.model.fast.engine import Engine
-from tfcompile.model.transformer import Transformer
 
 _POINTS, _LOOPS = 12, 4
 
@@ -46,8 +45,7 @@ def convergence(audit: Audit) -> tuple[list[Convergence], int]:
         return [], 0
     data = inputs.Example(*(part[inside] for part in batch))
     checkpoint, found = audit.checkpoint, []
-    fast = checkpoint.metadata.target.fast_engine  # that engine needs no copy of the weights
-    engine = Engine(checkpoint.weights, torch.device("cpu")) if fast else Transformer(checkpoint).dense_engine()
+    engine = Engine(checkpoint.weights, torch.device("cpu"), checkpoint.metadata.target.softmax)
     for repeat in _shown(audit):
         if (taken := Interpreter(*data).taken(repeat.loop.guards)).any():
             found.append(of_loop(audit, engine, repeat, inputs.Example(*(part[taken] for part in data))))

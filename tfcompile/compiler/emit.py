@@ -1,5 +1,6 @@
 """Packs a circuit's heads and neurons into tensors. Layers with equal weights share a block."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,7 +34,8 @@ def emit(circuit: Circuit, graph: Graph, style: Style) -> Emitted:
     def stack(groups: Sequence[Sequence[Stored]]) -> Sparse:
         nonlocal room
         shape = len(groups), max(map(len, groups)), wiring.width
-        if (room := room - int(np.prod(shape))) < 0:
+        count = sum(len(vector) for group in groups for vector in group)
+        if (room := room - limits.stored(math.prod(shape), shape[0] * shape[1], count)) < 0:
             raise CertificationError(
                 f"the model would have more than {limits.WEIGHTS:,} weights, which is the limit", "raise eps"
             )

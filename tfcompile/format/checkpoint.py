@@ -201,7 +201,12 @@ def _joined(tensors: dict[str, Any]) -> dict[str, Array | Sparse]:
         if (shape < 0).any():
             raise InputError(f"the shape of {name} has a negative size")
         size = math.prod(shape.tolist())
-        room -= size
+        sizes = shape.tolist()
+        if name.startswith("blocks.") and len(sizes) > 1:  # only those stay sparse
+            width = sizes[-2 if name.endswith((".o", ".w2")) else -1]
+            room -= limits.stored(size, size // min(max(width, 1), limits.WIDTH), len(index))
+        else:
+            room -= size
         if room < 0:
             raise InputError(f"its tensors declare more than {limits.WEIGHTS:,} entries, which is the limit")
         if value.shape != index.shape or len(np.unique(index[(index >= 0) & (index < size)])) != len(index):

@@ -8,7 +8,7 @@ CELLS = 2**25  # of a context or a table
 TABLE_BYTES = 2**29
 LAYERS = 2**21
 WIDTH = 2**14  # channels of a model, coordinates of a value, and columns of a table
-WEIGHTS = 2**28  # entries of all tensors together, zeros included
+WEIGHTS = 2**28  # entries that all tensors together store; zeros count only where a model is made dense
 KNOTS = 50_000  # in one sum of ReLUs
 NODES = 20_000  # operations in a graph
 DEPTH = 400  # operations on one path through a graph
@@ -24,6 +24,17 @@ SPECTRAL = 3 * 10**9  # operations in the transfers of one linear loop
 DECAY = 4_096  # steps within which a linear loop with several states must be seen to converge
 FORMULA = 5_000  # operations in one stored formula
 ACTIVATIONS = 2**29  # numbers that one probe keeps
+
+
+def stored(size: int, rows: int, entries: int) -> int:
+    """What a block's tensor counts towards WEIGHTS. A row, of a head or a neuron, costs time even if it is empty."""
+    return min(size, max(entries, 64 * rows))
+
+
+def dense(count: int) -> None:
+    within(
+        WEIGHTS, count, "as dense tensors the model would have", "weights", "the fast engine and the audit need none"
+    )
 
 
 def within(limit: int, count: int, owner: str, unit: str, hint: str = "") -> None:

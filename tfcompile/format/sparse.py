@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfcompile.format import limits
+
 Array = NDArray[Any]
 
 
@@ -68,6 +70,7 @@ class Sparse:
         return Sparse.listed((*stack, width, height), index, self.value)
 
     def dense(self) -> Array:
+        limits.dense(self.size)
         flat = _zeros(self.size, self.dtype)
         flat[self.index] = self.value
         return flat.reshape(self.shape)

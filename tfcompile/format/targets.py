@@ -12,7 +12,6 @@ class TargetSpec:
     name: str
     stride: int  # the model's layers for one layer of the circuit, whose writes run in the last of them
     softmax: bool  # whether scores become weights by softmax; else by ReLU, divided by the number of tokens
-    fast_engine: bool  # whether that engine runs it
     exp_ulps: int | None  # the error of exp that a bound allows for, in units in the last place, if exp is used
 
     def model_time(self, time: int) -> int:
@@ -20,9 +19,9 @@ class TargetSpec:
         return self.stride * (time + time % 2) - time % 2
 
 
-RELU = TargetSpec("relu", stride=1, softmax=False, fast_engine=True, exp_ulps=None)
+RELU = TargetSpec("relu", stride=1, softmax=False, exp_ulps=None)
 # Its first layer of two makes the copies that the heads of the second read.
-SOFTMAX = TargetSpec("softmax", stride=2, softmax=True, fast_engine=False, exp_ulps=4)
+SOFTMAX = TargetSpec("softmax", stride=2, softmax=True, exp_ulps=4)
 SPECS = {spec.name: spec for spec in (RELU, SOFTMAX)}
 
 

@@ -38,7 +38,13 @@ class Weights:
     def neurons(self) -> int:
         return max((len(held(block)["w1"]) for block in self.blocks if "w1" in block), default=0)
 
+    @property
+    def size(self) -> int:
+        """The weights of all blocks, zeros included."""
+        return sum(tensor.size for block in self.blocks for tensor in held(block).values())
+
     def named(self) -> dict[str, Array]:
+        limits.dense(self.size)
         tensors = {name: getattr(self, name) for name in ("embed", "roles", "role_embed", "schedule", "readout")}
         for index, block in enumerate(self.blocks):
             tensors |= {f"blocks.{index}.{part}": tensor for part, tensor in block.items()}

@@ -19,8 +19,8 @@ from tfcompile.interop import notes
 from tfcompile.interop.extras import require
 from tfcompile.model.dense import sequences, tokens
 from tfcompile.model.precision import full_precision
-from tfcompile.model.snapshot import plain_tensors
 from tfcompile.model.transformer import Transformer, require_model
+from tfcompile.model.unmade import plain_tensors
 
 _SCALE = 2.0  # a bridge divides its scores, and refuses to divide by 1; q makes up for this power of two exactly
 

@@ -1,17 +1,19 @@
 """One layer by its definition, as a torch module whose parts take ordinary hooks."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from tfcompile.format.sparse import Sparse, held, sparse
 from tfcompile.format.weights import Array
 from tfcompile.model.changes import Original, has_hooks
 from tfcompile.model.effective import effective
+from tfcompile.model.unmade import Entries, Unmade
 
 ROOM = 2**24  # entries in one intermediate tensor
-_CACHED = 2**18  # softmax passes over its scores several times, so they should stay in the cache
+CACHED = 2**18  # softmax passes over its scores several times, so they should stay in the cache
 PARTS = ("q", "k", "v", "o", "w1", "w2")
 POINTS = ("pattern", "attention", "middle", "neurons", "mlp")
 
@@ -23,14 +25,44 @@ class Block(nn.Module):
     `neurons` and `mlp` (what they add) pass their input on, for hooks to read or replace. `middle` alone runs always.
     """
 
-    def __init__(self, weights: Mapping[str, Array], softmax: bool, layer_norm: bool) -> None:
+    def __init__(self, weights: Mapping[str, Array], softmax: bool, layer_norm: bool, total: int = 0) -> None:
+        """Sparse weights become parameters when first asked for, if the model's `total` of weights allows it."""
         super().__init__()
         self.softmax, self.layer_norm = softmax, layer_norm
-        for part, array in weights.items():
-            self.register_parameter(part, frozen(array))
+        if any(isinstance(tensor, Sparse) for tensor in held(weights).values()):
+            self._parameters = Unmade(self, sparse(weights), total)  # type: ignore[assignment]
+        else:
+            for part, array in weights.items():
+                self.register_parameter(part, frozen(array))
         self.pattern, self.attention, self.middle, self.neurons, self.mlp = (nn.Identity() for _ in range(5))
 
+    @property
+    def unmade(self) -> Mapping[str, Entries]:
+        """The weights as their non-zero entries, for as long as nobody has asked for one."""
+        return self._parameters.entries if isinstance(self._parameters, Unmade) else {}
+
+    def held(self, part: str) -> Tensor | Entries:
+        """A weight, without making it dense."""
+        return self.unmade.get(part) or self[part]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """`Module.to` and its kin convert the entries alone. Shared memory needs the very parameters."""
+        parameters = self._parameters
+        sparse_still = bool(self.unmade) and not (
+            (probe := fn(torch.zeros(1, device="cpu"))).is_cpu and probe.is_shared()
+        )
+        if sparse_still:
+            cast(Unmade, parameters).convert(fn)
+            self._parameters = {}
+        try:
+            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            if sparse_still:
+                self._parameters = parameters
+
     def __contains__(self, part: str) -> bool:
+        if unmade := self.unmade:
+            return part in unmade
         if part in self._parameters:
             return self._parameters[part] is not None
         # prune leaves an attribute, and parametrize a property
@@ -49,7 +81,7 @@ class Block(nn.Module):
     def _attend(self, h: Tensor) -> Tensor:
         (count, length), (heads, rank), readers = h.shape[:2], self["q"].shape[:2], h.shape[1]
         if not (whole := is_observed(self.pattern)):
-            room = _CACHED if self.softmax and h.is_cpu else ROOM
+            room = CACHED if self.softmax and h.is_cpu else ROOM
             readers = max(1, min(length, max(room // (count * length), 32), ROOM // (count * length)))
             heads = max(1, room // (count * length * max(readers, rank, self["v"].shape[1])))
         total = torch.zeros_like(h)
@@ -71,7 +103,7 @@ class Block(nn.Module):
         return torch.cat([self.neurons(torch.relu(part @ w1.T)) @ w2.T for part in rows]).view(h.shape)
 
 
-BLOCK = Original(Block, "forward", "__getitem__", "__contains__", "_normed", "_attend", "_mixed", "_mlp")
+BLOCK = Original(Block, "forward", "__getitem__", "__contains__", "held", "_normed", "_attend", "_mixed", "_mlp")
 POINT = Original(nn.Identity, "forward")
 
 

@@ -1,7 +1,7 @@
 """The forward pass by its definition: every query is a sequence of its own, and every token attends to every token."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -61,6 +61,13 @@ class DenseEngine:
             with full_precision(h.device), outputs_of(inner and inner.middle) as middle:
                 h = self.blocks[index](h)
             yield from (middle[0] if middle else before, h)
+
+    def channels(
+        self, x: Tensor, y: Tensor, query: Tensor, wanted: Mapping[int, Sequence[range]]
+    ) -> dict[int, list[Tensor]]:
+        """Of one data set with one query: some channels, (1, tokens, width), after each number of half-layers."""
+        stream = enumerate(self.stream(x, y, query))
+        return {time: [h[..., c.start : c.stop] for c in wanted[time]] for time, h in stream if time in wanted}
 
     def __call__(self, x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
         """The readout, (batch, m, outputs)."""

@@ -25,7 +25,8 @@ from tfcompile.model.effective import effective
 from tfcompile.model.fast.engine import Engine
 from tfcompile.model.inputs import Batch, prepare
 from tfcompile.model.precision import full_precision, supported
-from tfcompile.model.snapshot import Snapshot, plain_tensors
+from tfcompile.model.snapshot import Held, Snapshot
+from tfcompile.model.unmade import plain_tensors
 
 if TYPE_CHECKING:
     from tfcompile.model.check import Check
@@ -56,13 +57,13 @@ class Transformer(nn.Module):
                 f"a model is built from a checkpoint, not {shown(checkpoint)}", "use tfc.compile or tfc.load"
             )
         weights, self.metadata = checkpoint.weights, checkpoint.metadata
-        softmax = self.metadata.target.softmax
+        settings = self.metadata.target.softmax, self.metadata.layer_norm, weights.size
         with plain_tensors():
             self.embed, self.role_embed = frozen(weights.embed), frozen(weights.role_embed)
             self.readout = frozen(weights.readout)
             self.register_buffer("roles", torch.tensor(weights.roles, device="cpu"))
             self.register_buffer("schedule", torch.tensor(weights.schedule, device="cpu"))
-            self.blocks = nn.ModuleList(Block(block, softmax, self.metadata.layer_norm) for block in weights.blocks)
+            self.blocks = nn.ModuleList(Block(block, *settings) for block in weights.blocks)
         self._built_with, self._built_blocks, self._kept = self.metadata, len(self.blocks), _Kept()
 
     @property
@@ -143,7 +144,7 @@ class Transformer(nn.Module):
 
     def weights(self) -> Weights:
         """The tensors as they are now, in NumPy. It refuses a model that they do not describe."""
-        return self._current().weights
+        return self._current().weights()
 
     def engine(self, kind: str = "auto") -> Engine | DenseEngine:
         """For the tensors as they are now. "auto" is "fast" where that applies, and else "dense"."""
@@ -152,15 +153,15 @@ class Transformer(nn.Module):
         if kind == "dense":
             return self.dense_engine()
         metadata, change = self.metadata, self._change()
-        unsupported = "LayerNorm" * metadata.layer_norm or metadata.attention * (not metadata.target.fast_engine)
-        if unsupported := (change and f"a model in which {change}") or unsupported or "hooks" * has_hooks(self.blocks):
+        unsupported = "LayerNorm" * metadata.layer_norm or "hooks" * has_hooks(self.blocks)
+        if unsupported := (change and f"a model in which {change}") or unsupported:
             if kind == "fast":
                 raise InputError(f"the fast engine does not run {unsupported}")
             return self.dense_engine()
-        training = torch.is_grad_enabled() and any(weight.requires_grad for weight in self.parameters())
+        training = torch.is_grad_enabled() and _learns(self)
         if kind == "auto" and (training or metadata.training is not None or metadata.circuit is None):
             return self.dense_engine()
-        return self._snapshot().engine()
+        return self._snapshot().engine(metadata.target.softmax)
 
     def dense_engine(self) -> DenseEngine:
         with full_precision(self.device):
@@ -249,7 +250,7 @@ class Transformer(nn.Module):
 
     def _most(self, part: str) -> int:
         blocks = map(block_within, self.blocks)
-        return max((len(block[part]) for block in blocks if block is not None and part in block), default=0)
+        return max((block.held(part).shape[0] for block in blocks if block and part in block), default=0)
 
     def _appended(self) -> list[int]:
         return structure.appended(self.schedule, len(self.blocks), self._built_blocks)
@@ -264,13 +265,14 @@ class Transformer(nn.Module):
             return f"blocks[{appended[0]}] was appended, outside the schedule"
         return structure.replaced(self.blocks, self.metadata)
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def _tensors(self) -> dict[str, Held]:
         """By the checkpoint's names. It is quicker than the state dict, which visits every hook point."""
         with full_precision(self.device), plain_tensors():
-            tensors = {name: effective(self, name) for name in ("embed", "role_embed", "readout", "roles", "schedule")}
+            names = "embed", "role_embed", "readout", "roles", "schedule"
+            tensors: dict[str, Held] = {name: effective(self, name) for name in names}
             blocks: Iterable[Any] = self.blocks
             for index, block in enumerate(blocks):
-                tensors |= {f"blocks.{index}.{part}": block[part] for part in PARTS if part in block}
+                tensors |= {f"blocks.{index}.{part}": block.held(part) for part in PARTS if part in block}
         return tensors
 
     def _snapshot(self) -> Snapshot:
@@ -288,6 +290,13 @@ class Transformer(nn.Module):
 
 
 _TRANSFORMER = Original(Transformer, "forward", "run", "engine", "dense_engine", "batch")
+
+
+def _learns(module: nn.Module) -> bool:
+    """Whether some parameter needs a gradient. `parameters()` would make every block dense."""
+    own = () if isinstance(module, Block) and module.unmade else module._parameters.values()
+    parts = (part for part in module._modules.values() if part is not None)
+    return any(weight is not None and weight.requires_grad for weight in own) or any(map(_learns, parts))
 
 
 def load(path: str | os.PathLike[str]) -> Transformer:

@@ -35,9 +35,9 @@ def measured(audit: Audit) -> dict[str, Any]:
 def work(audit: Audit) -> float:
     """Roughly: of a forward pass, of making data for it, and of finding the exact fixed points."""
     weights, metadata = audit.checkpoint.weights, audit.checkpoint.metadata
-    n, d, fast = metadata.assumptions.n, metadata.assumptions.d, metadata.target.fast_engine
+    n, d = metadata.assumptions.n, metadata.assumptions.d
     heads = np.array([len(held(block).get("q", ())) for block in weights.blocks], float)
-    each = 1 + n * d * d / 2e5 if fast else 1 + n * (n + weights.width) * weights.width / 1e5
+    each = 1 + n * d * (d + n * metadata.target.softmax) / 2e5
     running = float((1 + heads / 4)[weights.schedule].sum()) * each
     planning = float(heads.sum()) * 3 + sum(len(held(block).get("w1", ())) for block in weights.blocks) / 20
     return running + planning + (100 + n * d * d / 5e3) * len(audit.analysis.setting.graph.loops)

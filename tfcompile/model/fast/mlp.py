@@ -1,9 +1,8 @@
-"""An MLP in parts: exact clears, look-ups for many neurons of one argument, and small dense products for the rest."""
+"""Runs an MLP in parts: look-ups, small products for the other neurons, and exact clears."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,69 +10,80 @@ from torch import Tensor
 
 from tfcompile.format.weights import Array
 from tfcompile.model.block import ROOM
-from tfcompile.model.fast.layout import Add, Layout, Memo, Read, State, cleared_channels
+from tfcompile.model.fast.layout import Layout
+from tfcompile.model.fast.maps import Add, Read
+from tfcompile.model.fast.neurons import Neurons, without_pairs, without_tables
 from tfcompile.model.fast.ramps import MANY, Ramps
+from tfcompile.model.fast.rows import Rows
+from tfcompile.model.fast.run import Run, State
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Part:
     read: Read
     function: Callable[[Tensor], Tensor]
     add: Add
 
+    def __call__(self, before: State, state: State, run: Run) -> None:
+        """It leaves the same tensors as last time if it finds the same, as a copy of the data in a loop does."""
+        targets = [index for index, *_ in self.add.parts]
+        inputs, known = [value := self.read(before, run.memo), *map(state.__getitem__, targets)], run.memo[self]
+        if known is not None and all(map(operator.is_, inputs, known[0])):
+            for index, result in zip(targets, known[1], strict=True):
+                state[index] = result
+        else:
+            self.add(state, self.function(value), run)
+            run.memo[self] = inputs, [state[index] for index in targets]
+
 
 class MLP:
-    def __init__(self, layout: Layout, block: Mapping[str, Array], tokens: int) -> None:
-        w1, w2 = block["w1"], block["w2"].copy()
-        cleared = cleared_channels(w1, w2)
-        self.cleared = [index for index, group in enumerate(layout.groups) if cleared[group[0]]]
-        w2[cleared] = 0
-        self.parts = _lookups(layout, w1, w2)
-        varies = w1[:, ~layout.uniform].any(axis=1)
-        for chosen in (w2.any(axis=0) & varies, w2.any(axis=0) & ~varies):
-            for neurons in np.array_split(np.flatnonzero(chosen), 1 + chosen.sum() * tokens // ROOM):
-                if len(neurons):
-                    self.parts.append(_Part(Read(layout, w1[neurons]), torch.relu, Add(layout, w2[:, neurons])))
+    """`varies` marks the channels that may differ between tokens, and `needed` those that the queries need after it."""
 
-    def __call__(self, state: State, memo: Memo) -> None:
+    def __init__(self, layout: Layout, neurons: Neurons, varies: Array, needed: Array) -> None:
+        reads, self.cleared = neurons.reads, layout.groups_of(neurons.cleared)
+        tables, writes = without_tables(layout.fixed, reads, neurons.writes, layout.group)
+        self.parts = [
+            _Part(Read.of(layout, t.reads), Ramps(layout, *t[2:]), Add(layout, t.writes, needed)) for t in tables
+        ]
+        linear, writes = without_pairs(reads, writes)
+        kinds = linear + 2 * reads.touching(varies) + 4 * writes.touching(needed)
+        for chosen in _alike(layout, reads, writes, kinds):
+            count = min(len(chosen), 1 + len(chosen) * (layout.n + 1) // ROOM) if kinds[chosen[0]] & 2 else 1
+            for some in np.array_split(chosen, count) if count > 1 else [chosen]:
+                read, add = Read.of(layout, reads.gathered(some)), Add(layout, writes.gathered(some), needed)
+                self.parts.append(_Part(read, _itself if linear[some[0]] else torch.relu, add))
+
+    def __call__(self, state: State, run: Run) -> None:
         before = list(state)
         for part in self.parts:
-            part.add(state, part.function(part.read(before, memo)))
+            part(before, state, run)
         for index in self.cleared:
             state[index] = None
 
 
-def _lookups(layout: Layout, w1: Array, w2: Array) -> list[_Part]:
-    """Takes out of w2 the neurons that are better run as one function of each of some arguments.
+def _itself(value: Tensor) -> Tensor:
+    return value
 
-    Those are large sets that read one argument and write one channel, and small ones that many channels have alike.
+
+def _alike(layout: Layout, reads: Rows, writes: Rows, kinds: Array) -> list[Array]:
+    """Sets of neurons of one kind that go between the same groups. Any split within a kind would be right.
+
+    Where many channels each have several neurons, the first of each are a set, and so on. Their matrices are diagonal.
     """
-    directions = np.where(layout.constant, 0, w1)
-    sides = np.sign(np.take_along_axis(directions, (directions != 0).argmax(axis=1)[:, None], axis=1))[:, 0]
-    directions, biases = directions * sides[:, None] + 0.0, w1 @ layout.constants
-    by_direction = defaultdict(list)
-    for neuron in np.flatnonzero(sides):
-        by_direction[directions[neuron].tobytes()].append(neuron)
-    banks: dict[Any, list[tuple[Array, int]]] = defaultdict(list)
-    for neurons in map(np.array, by_direction.values()):
-        counts = (w2[:, neurons] != 0).sum(axis=1)
-        plain = np.count_nonzero(directions[neurons[0]]) == np.count_nonzero(counts) == 1
-        for channel in np.flatnonzero(counts >= (1 if plain else MANY)).tolist():
-            used = neurons[w2[channel, neurons] != 0]
-            shape = b"".join(part[used].tobytes() for part in (sides, biases, w2[channel]))
-            banks[not directions[used[0], ~layout.uniform].any(), shape].append((used, channel))
-    parts, steady = [], np.flatnonzero(sides == 0)
-    for members in (members for members in banks.values() if max(len(members), len(members[0][0])) >= MANY):
-        members.sort(key=lambda member: member[1])
-        (used, channel), constant = members[0], 0.0
-        if len(members) == 1:  # neurons that read only constants join the table
-            constant, w2[channel, steady] = float(w2[channel, steady] @ biases[steady].clip(0)), 0
-        ramps = Ramps(layout, sides[used], biases[used], w2[channel, used], constant)
-        rows, targets = directions[[used[0] for used, _ in members]], np.zeros((len(w2), len(members)))
-        for place, (used, channel) in enumerate(members):
-            w2[channel, used], targets[channel, place] = 0, 1
-        if ramps.slope is None:
-            parts.append(_Part(Read(layout, rows), ramps, Add(layout, targets)))
-        else:
-            parts.append(_Part(Read(layout, rows), lambda value: value, Add(layout, targets * ramps.slope)))
-    return parts
+    if not len(used := np.flatnonzero(writes.counts)):
+        return []
+    route, ends = np.zeros(reads.height), np.zeros(reads.height, int)
+    for salt, whole in enumerate((reads, writes), 2):
+        matrix = whole.keeping(~layout.fixed.channels[whole.channel])
+        route += np.bincount(matrix.row, np.sin(salt * (layout.group[matrix.channel] + 1.0)), matrix.height)
+        ends *= len(layout.group)
+        ends[matrix.row[matrix.leads]] += matrix.channel[matrix.leads]
+    labels = np.unique(route[used], return_inverse=True)[1] * 8 + kinds[used]
+    order = np.lexsort((ends[used], labels))
+    starts = (np.diff(labels[order], prepend=-1) != 0) | (np.diff(ends[used][order], prepend=-1) != 0)
+    turns = np.empty(len(used), int)
+    turns[order] = np.arange(len(used)) - np.flatnonzero(starts)[np.cumsum(starts) - 1]
+    _, where, counts = np.unique(labels * len(used) + turns, return_inverse=True, return_counts=True)
+    labels = np.where(counts[where] >= MANY, where, -1 - labels)
+    order = np.argsort(labels, kind="stable")
+    return np.split(used[order], np.flatnonzero(np.diff(labels[order])) + 1)

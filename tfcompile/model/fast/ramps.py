@@ -7,6 +7,7 @@ from torch import Tensor
 from tfcompile.format.weights import Array
 from tfcompile.model.fast.layout import Layout
 
+Numbers = tuple[float, ...]
 MANY = 8  # from here on a look-up beats evaluating each ReLU
 _CELLS = 2**17
 
@@ -23,6 +24,11 @@ class Ramps:
             self.each.remove((1, 0, self.linear))
             self.each.remove((-1, 0, -self.linear))
         self.slope = None if self.each else self.linear
+
+    @staticmethod
+    def of(layout: Layout, sides: Numbers, biases: Numbers, weights: Numbers) -> "Ramps":
+        key = Ramps, sides, biases, weights
+        return layout.shared(key, lambda: Ramps(layout, np.array(sides), np.array(biases), np.array(weights)))
 
     def __call__(self, s: Tensor) -> Tensor:
         if self.table is not None:

@@ -2,16 +2,16 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from tfcompile.format.weights import Array
-from tfcompile.model.fast.layout import Memo, State
+from tfcompile.model.fast.run import Memo, Run, State
 
-Memos = dict[int, Memo]  # by block
-Step = Callable[[State, Memos], None]
+Step = Callable[[State, Run], None]
 _recording = threading.Lock()  # a process can record one graph at a time
 Record = Callable[[Callable[[], None]], Callable[[], None]]
 _PERIOD, _WARM_UP, _RECORDED = 16, 3, 8  # the most layers in a step; steps before recording, and in one replay
@@ -59,40 +59,48 @@ def record_cuda(work: Callable[[], None]) -> Callable[[], None]:
 
 
 def repeat(
-    step: Step, written: Sequence[int], state: State, memos: Memos, count: int, record: Record | None
+    step: Step, written: Collection[int], state: State, run: Run, count: int, record: Record | None
 ) -> Iterator[int]:
     """Takes `count` steps, which change the `written` groups, and yields how many it has taken since it last did."""
     if record is not None and count >= _WORTH:
         for _ in range(_WARM_UP):  # fills the memo with what the loop does not change
             before = list(state)
-            step(state, memos)
+            step(state, run)
             yield 1
         count -= _WARM_UP
         if _shapes(before) == _shapes(state):
-            replay = record(_in_place(step, state, memos, written))
+            _settle(run)
+            replay = record(_in_place(step, state, run, written))
             for _ in range(count // _RECORDED):
                 replay()
                 yield _RECORDED
             count %= _RECORDED
     for _ in range(count):
-        step(state, memos)
+        step(state, run)
         yield 1
+
+
+def _settle(run: Run) -> None:
+    """A recording must hold the checks of its own steps, and of no others."""
+    if run.watch is not None:
+        run.watch.settle()
 
 
 def _shapes(state: State) -> list[torch.Size | None]:
     return [None if value is None else value.shape for value in state]
 
 
-def _in_place(step: Step, state: State, memos: Memos, written: Sequence[int]) -> Callable[[], None]:
+def _in_place(step: Step, state: State, run: Run, written: Collection[int]) -> Callable[[], None]:
     """Some steps on fixed buffers. They keep a memo of their own, since it goes by a tensor's identity."""
     buffers = {index: value.clone() for index in written if (value := state[index]) is not None}
     for index, buffer in buffers.items():
         state[index] = buffer
 
     def work() -> None:
-        own, known = list(state), {block: dict(memo) for block, memo in memos.items()}
+        own, known = list(state), replace(run, memo=Memo(run.memo))
         for _ in range(_RECORDED):
             step(own, known)
+        _settle(run)
         results = [(buffer, value.clone()) for index, buffer in buffers.items() if (value := own[index]) is not None]
         for buffer, result in results:  # cloned first, in case one result is another's buffer
             buffer.copy_(result)
