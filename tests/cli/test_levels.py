@@ -132,3 +132,28 @@ def test_levels_that_look_like_one_get_a_warning(call, typed):
     with pytest.warns(UserWarning, match="count as different levels") as said:
         call(f"{COMPILE} --label mass")
     assert len(said) == 1 and repr(typed) in str(said[0].message)
+
+
+def test_codes_that_spell_one_number_differently_stay_apart(call):
+    frame = BIRDS[["bill", "mass"]].assign(code=np.resize(["250.1", "250.10", "401"], N))[["code", "bill", "mass"]]
+    frame.to_csv("data", index=False)
+    frame.to_csv("query", index=False)
+    call(f"{COMPILE} --categorical code")
+    assert tfc.load("model").metadata.table.features[0].levels == ("250.1", "250.10", "401")
+    assert_predicts(call, ridge(frame, "mass"))
+
+
+def test_a_query_with_a_level_such_as_average_is_no_summary(call):
+    frame = BIRDS[["bill", "mass"]].assign(grade=np.resize(["Average", "Good", "Poor", "Good"], N))
+    frame.loc[:3, "bill"] = [44, 43, 45, 44]
+    frame[["grade", "bill", "mass"]].to_csv("data", index=False)
+    frame[:4][["grade", "bill"]].to_csv("query", index=False)
+    call(COMPILE)
+    assert_predicts(call, ridge(frame, "mass")[:4])
+
+
+def test_a_lone_query_column_follows_the_contexts_decimal_comma(call):
+    Path("data").write_text("sales;y\n1.200,5;3\n80;1\n2.400;5\n950;2\n")
+    Path("query").write_text("sales\n1.200\n2.400\n")
+    call(COMPILE)
+    assert "'1.200' is ambiguous" in call("run model data --query query", 2)[1]

@@ -140,3 +140,12 @@ def test_a_frame_with_text():
     assert fitted.feature_names_in_.tolist() == ["name", "site", "x"]
     with pytest.raises(tfc.InputError, match="the level 'd' is new"):
         fitted.predict(X.assign(site="d"))
+
+
+def test_labels_far_from_0_keep_a_fine_tolerance():
+    assert TransformerRegressor().fit(SMALL, 1e6 + LINE).model_.certificate.value < 2e-3 * LINE.std()
+
+
+def test_constant_labels_have_a_bound():
+    fitted = TransformerRegressor().fit(SMALL, np.full(len(SMALL), 5.0))
+    assert (abs(fitted.predict(SMALL) - 5) <= fitted.error_bound(SMALL)).all()

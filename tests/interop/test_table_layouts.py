@@ -87,6 +87,7 @@ def test_what_is_skipped_is_told(content, told, known, tmp_path):
         ("age,weight,dose\n" + BODY + "209,306.75,70", "row 6 holds the totals of the other rows"),
         ("age,weight,dose\n" + BODY + "52.25,76.69,17.5", "row 6 holds the means of the other rows"),
         (",a,y\nShell,1,5\nBP,2,9\nEni,4,4\nTotal,1,2", "row 5 is labelled 'Total', and it is read as data"),
+        (",a,y\nN1,1,5\nN2,2,9\nN Total,3,14\nS1,4,4\nS2,1,2", "row 4 is labelled 'N Total'"),
         ("age,weight,dose\nsummers,stone,drops\n" + BODY, "row 2 is read as the header, and not row 1"),
         ("age,price\n59,1.510\n48,750", "'1.510' is read as 1.51"),
         ("age\tprice\n59\t1.512\n48\t750", "'1.512' is read as 1.512"),

@@ -58,6 +58,7 @@ def test_a_bad_query(model, change, cause):
     [
         (FRAME, {}, "'note' of X looks like an id"),
         (FRAME.assign(note=["?", *map(str, range(11))]), {}, "holds numbers, and also '?'"),
+        (FRAME.assign(note=pandas.date_range("2020", periods=12)), {}, "'note' of X holds dates or times"),
         (FRAME, {"ignore": ["notes"]}, "no column 'notes'"),
         (CODED, {"categorical": ["0"]}, "X is none"),
     ],
@@ -65,3 +66,8 @@ def test_a_bad_query(model, change, cause):
 def test_a_bad_frame(X, options, cause):
     with pytest.raises(tfc.InputError, match=cause):
         tfc.compile(models.shipped("ridge"), like=(X, Y), **options)
+
+
+def test_text_under_another_name_is_named(model):
+    with pytest.raises(tfc.InputError, match="text in the column 'place', and lacks the model's column 'site'"):
+        model(FRAME, Y, FRAME.rename(columns={"site": "place"}))

@@ -26,7 +26,9 @@ def context_and_queries(
     from tfcompile.interop.tables.table import table_of
 
     X, y, columns = context(model, data, labels, wishes)
-    table = table_of(*query.pop(), (columns.names or ())[: len(columns.features)], of_queries=True)
+    table = table_of(
+        *query.pop(), (columns.names or ())[: len(columns.features)], of_queries=True, features=columns.kinds
+    )
     return X, y, read_queries(table, columns)
 
 
@@ -49,7 +51,15 @@ def context(model: Transformer, data: Opened, labels: list[str] | None, wishes: 
         raise InputError(f"{len(labels)} label columns are named, and the model was compiled for k = {sizes.k}")
     if layout.features is not None:
         d, known = len(layout.features), known and (*(feature.name for feature in layout.features), *known[sizes.d :])
-    columns = of_context(table_of(*data.pop(), (known or ())[:d]), labels, sizes.k, d, known, layout, wishes)
+    columns = of_context(
+        table_of(*data.pop(), (known or ())[:d], features=layout.features or ()),
+        labels,
+        sizes.k,
+        d,
+        known,
+        layout,
+        wishes,
+    )
     X, table = columns.take_features(), columns.table
     places = [place for place, kind in zip(columns.features, columns.kinds, strict=True) for _ in kind.columns]
     constant = constant_columns(X) if layout.unread else list[bool]()

@@ -60,7 +60,8 @@ def measured(trace: Trace, raw: Graph, x: Array, y: Array, headroom: float, give
     if "w_norm" in given:
         return assumptions
     largest = minimizer_norms(trace, raw, x, y, assumptions).max()
-    # `check` finds the minimizer with other steps, and so with other last digits.
+    # `check` finds the minimizer with other steps, and so with other last digits. Those remain where it is 0.
+    largest = largest or 1e-9 * assumptions.y_abs / (assumptions.x_norm or math.inf)
     return replace(assumptions, w_norm=largest * max(headroom, 1 + 1e-6) if math.isfinite(largest) else None)
 
 

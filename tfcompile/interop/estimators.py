@@ -74,7 +74,7 @@ class _Compiled(BaseEstimator):  # type: ignore[misc]
                 features = np.where(constant_columns(X), features[0], features)
         return features, labels
 
-    def _compile(self, X: Array, labels: Array, default: str, scale: float = 1.0) -> Self:
+    def _compile(self, X: Array, labels: Array, default: str, tolerances: Sequence[float] = _SHARES) -> Self:
         """`labels` is (problems, n), and one model serves all of them; or (1, n, k), for one problem of k labels."""
         program = default if self.program is None else self.program
         program = shipped(program) if isinstance(program, str) else program
@@ -93,7 +93,8 @@ class _Compiled(BaseEstimator):  # type: ignore[misc]
             optimize=self.optimize and self.eps is not None,
             columns=self._columns and (*self._columns, *[""] * like[1].shape[2]),
         )
-        self.model_ = _finest(build, scale) if isinstance(self.eps, str) and self.eps == "auto" else build(eps=self.eps)
+        eps = self.eps
+        self.model_ = _finest(build, tolerances) if isinstance(eps, str) and eps == "auto" else build(eps=eps)
         self.model_.metadata = replace(self.model_.metadata, table=self._layout)
         if self.model_.metadata.outputs[0].shape != labels.shape[2:]:
             each = " for each class" * (labels.ndim > 2)
@@ -135,25 +136,27 @@ class _Compiled(BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.model_.error_bound(*inputs).max(axis=0))
 
 
-def _finest(build: Callable[..., Transformer], scale: float) -> Transformer:
-    for share in _SHARES:
+def _finest(build: Callable[..., Transformer], tolerances: Sequence[float]) -> Transformer:
+    for eps in tolerances:
         try:
-            model = build(eps=share * scale)
+            model = build(eps=eps)
         except ToleranceError:
-            if share == _SHARES[-1]:
+            if eps == tolerances[-1]:
                 raise
             continue
-        if share != _SHARES[0]:
-            told = f"eps = {_SHARES[0] * scale:.3g} is out of reach, so the model is compiled for {share * scale:.3g}"
+        if eps != tolerances[0]:
+            told = f"eps = {tolerances[0]:.3g} is out of reach, so the model is compiled for {eps:.3g}"
             warnings.warn(told, stacklevel=4)
         break
     return model
 
 
-def _scale(labels: Array) -> float:
-    """Their standard deviation. It is at least a thousandth of their size, since rounding grows with that."""
-    size = float(np.abs(labels).max())
-    return float(f"{size * max(float((labels / size).std()), 1e-3):.2g}") if size else 1.0
+def _tolerances(labels: Array) -> list[float]:
+    """Shares of their standard deviation. Rounding grows with their size, so shares of a thousandth of that follow."""
+    size = float(np.abs(labels).max()) or 1e3
+    spread = float((labels / size).std())
+    scales = [spread] * (spread > 1e-12) + [1e-3] * (spread < 1e-3)
+    return sorted({share * float(f"{size * scale:.2g}") for scale in scales for share in _SHARES})
 
 
 class TransformerRegressor(RegressorMixin, _Compiled):  # type: ignore[misc]
@@ -164,7 +167,7 @@ class TransformerRegressor(RegressorMixin, _Compiled):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         X, y = self._validated(X, y, y_numeric=True)
-        return self._compile(X, labels := y.astype(np.float64)[None], "ridge", _scale(labels))
+        return self._compile(X, labels := y.astype(np.float64)[None], "ridge", _tolerances(labels))
 
     def predict(self, X: Any) -> Array:
         return np.asarray(self._outputs(X)[0])

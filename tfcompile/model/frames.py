@@ -66,6 +66,8 @@ def _listed(argument: str, names: Any) -> tuple[str, ...]:
 def _levels(name: str, columns: list[Any], forced: bool) -> tuple[str, ...] | str | None:
     """None for a column of numbers; or text, which says why it has no levels."""
     declared = getattr(columns[0].dtype, "categories", None)
+    if not forced and columns[0].dtype.kind in "Mm":
+        return "holds dates or times; turn them into numbers, such as days since the first"
     if not forced and declared is None and columns[0].dtype.kind not in "OU":
         return None
     try:
@@ -105,10 +107,16 @@ def coded(owner: str, X: Any, layout: TableLayout) -> Any:
     refuse_repeats(owner, names := list(map(str, X.columns)))
     levels.check_size(layout.features or (), len(X))
     features, columns = {feature.name: feature for feature in layout.features or ()}, dict[str, Any]()
+    lacking = [name for name, feature in features.items() if feature.levels is not None and name not in names]
     for place, name in enumerate(names):
         column, feature = X.iloc[:, place], features.get(name, Feature(name))
         if name in (layout.ignored or ()):
             continue
+        if lacking and name not in features and column.dtype.kind in "OU" and _levels(name, [column], False):
+            raise InputError(
+                f"{owner} has text in the column {name!r}, and lacks the model's column {lacking[0]!r}",
+                "a column with levels is found by its name alone",
+            )
         parts = [column.array] if feature.levels is None else _indicators(owner, feature, column).T
         refuse_repeats(owner, [*feature.columns, *(own for own in feature.columns if own in columns)])
         columns |= dict(zip(feature.columns, parts, strict=True))

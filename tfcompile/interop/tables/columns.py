@@ -116,7 +116,8 @@ def _complete(table: Table) -> Table:
 
 def read_queries(table: Table, context: Columns) -> Array:
     """The table may hold the labels and the ignored columns too, which are not read."""
-    if table.separator == context.table.separator:
+    # A query of one column has no separator, and may be saved with decimal commas all the same.
+    if table.separator == context.table.separator or (table.separator != "," and context.table.marks == {","}):
         table = replace(table, beside=frozenset(context.table.marks))
     table = _as_context(table, context)
     d, count, names = len(context.features), len(table.names), context.names

@@ -1,5 +1,6 @@
 """A table's feature columns as numbers: True and False as 1 and 0, and a column for each level but the first."""
 
+import warnings
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -22,7 +23,7 @@ def describe(table: Table, columns: Sequence[int], categorical: Collection[int])
     for column in columns:
         name, is_number = table.names[column], table.is_number(column)
         if is_number.all() and column in categorical:
-            found.append(Feature(name, tuple(map(levels.spelled, np.unique(table.numbers([column]))))))
+            found.append(Feature(name, _codes(table, column)))
             continue
         words = ~is_number & ~table.missing(column) if not is_number.all() else ~is_number
         if column not in categorical and (not words.any() or _is_logical(table, column)):
@@ -45,6 +46,20 @@ def describe(table: Table, columns: Sequence[int], categorical: Collection[int])
     return tuple(found)
 
 
+def _codes(table: Table, column: int) -> tuple[str, ...]:
+    """Numbers as levels. Where two cells spell one number differently, as 250.1 and 250.10 do, the text counts."""
+    values, firsts = np.unique(table.numbers([column])[:, 0], return_index=True)
+    words, places = _distinct(table, column)
+    if len(words) == len(values) or not is_text(table.cells.column(column)):
+        return tuple(map(levels.spelled, values))
+    of_word = table.floats(column)[np.unique(places, return_index=True)[1]]
+    twin = min({*range(len(words))}.difference(places[firsts].tolist()))
+    first = words[places[firsts[np.searchsorted(values, of_word[twin])]]]
+    told = f"{first!r} and {words[twin]!r} are one number, and count as different levels"
+    warnings.warn(f"in the column {table.names[column]!r}, {told}", stacklevel=1)
+    return tuple(word for _, word in sorted(zip(of_word.tolist(), words, strict=True)))
+
+
 def coded(table: Table, columns: Sequence[int], features: tuple[Feature, ...]) -> Array:
     levels.check_size(features, len(table.cells))
     if not any(f.levels is not None or _is_logical(table, c) for f, c in zip(features, columns, strict=True)):
@@ -56,7 +71,7 @@ def _coded(table: Table, column: int, feature: Feature) -> Array:
     if feature.levels is None and not _is_logical(table, column):
         return table.numbers([column])
     cells = table.cells.column(column)
-    by_number = feature.levels is not None and all(map(numbers.marks, feature.levels)) and table.is_number(column).any()
+    by_number = feature.levels is not None and all(map(_is_spelled, feature.levels)) and table.is_number(column).any()
     if by_number or not is_text(cells):
         values, places = np.unique(table.numbers([column])[:, 0], return_inverse=True)
         words = list(map(levels.spelled, values))
@@ -70,6 +85,14 @@ def _coded(table: Table, column: int, feature: Feature) -> Array:
         return levels.indicators(feature.levels, words, places)
     except levels.NewLevel as error:
         raise table.fault(error.row, column, error.cause, error.hint) from None
+
+
+def _is_spelled(level: str) -> bool:
+    """Whether it is a number, as `levels.spelled` writes one."""
+    try:
+        return "." in numbers.marks(level) and levels.spelled(float(level)) == level
+    except ValueError:
+        return False
 
 
 def _is_logical(table: Table, column: int) -> bool:

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from tfcompile.format.weights import Array
 
-ABSENT = frozenset(["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "?", "."])  # in any column
+# In any column, and in lower case. Databases write \N.
+ABSENT = frozenset(["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "\\n", "?", "."])
 MISSING = ABSENT | {"none", "-", "--", "inf", "-inf", "+inf"}  # among numbers
 _SPACES = " '’\u00a0\u202f\u2009"  # which can only group digits
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,14 +12,18 @@ from tfcompile.format.weights import Array
 from tfcompile.interop.tables import numbers
 from tfcompile.interop.tables.cells import Table
 
-_TOTAL = r"(grand |sub-?)?totals?( .*)?|sum|summe|gesamt|insgesamt|σ"
+_TOTAL = r"(grand |sub-?)?totals?( .*)?|.* (sub-?)?total|sum|summe|gesamt|insgesamt|σ"
 _OTHER = r"means?|average|avg\.?|all|overall|median|std\.?|sd|stdev|min|max|count|mittelwert|durchschnitt|moyenne"
 _MOST = 100  # rows with such a word, past which it is a level like any other
 
 
-def without_summaries(table: Table) -> Table:
-    """A row is left out only if both its label and its numbers say so. If one of them does, it gets a warning."""
-    labelled = _labelled(table)
+def without_summaries(table: Table, levels: Collection[str] = ()) -> Table:
+    """A row is left out only if both its label and its numbers say so. If one of them does, it gets a warning.
+
+    A model's own `levels` are no such labels.
+    """
+    known = set(map(str.casefold, levels))
+    labelled = {row: place for row, place in _labelled(table).items() if table.cell(row, place).casefold() not in known}
     if not labelled and len(table.cells) < 4:
         return table
     others, kept = np.full(len(table.cells), True), np.full(len(table.cells), True)

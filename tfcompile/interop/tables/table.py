@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfcompile.errors import InputError
+from tfcompile.format.layout import Feature
 from tfcompile.format.weights import Array
 from tfcompile.interop.tables import numbers
 from tfcompile.interop.tables.cells import Table
@@ -28,7 +29,9 @@ def read_table(path: Path, known: Sequence[str] = (), of_queries: bool = False) 
     return table_of(read_sheet(path, of_queries), path, known, of_queries)
 
 
-def table_of(sheet: Sheet, path: Path, known: Sequence[str] = (), of_queries: bool = False) -> Table:
+def table_of(
+    sheet: Sheet, path: Path, known: Sequence[str] = (), of_queries: bool = False, features: Sequence[Feature] = ()
+) -> Table:
     cells, names, lines = sheet.cells, sheet.names, np.arange(1, len(sheet.cells) + 1)
     if names is None:
         cells, names, lines = _below_header(sheet, path, known, of_queries)
@@ -38,7 +41,7 @@ def table_of(sheet: Sheet, path: Path, known: Sequence[str] = (), of_queries: bo
     given = tuple(map(unquoted, (names[0].removeprefix("# "), *names[1:]))) if names else numbered
     table = Table(path, given, bool(names), cells, lines, sheet.separator, of_queries)
     table.parse()
-    table = without_summaries(table)
+    table = without_summaries(table, [level for feature in features for level in feature.levels or ()])
     index = 0
     while (
         index < len(given) - 1
