@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 
 import tfcompile as tfc
 from support import models
@@ -13,6 +14,8 @@ from tfcompile.model.fast import replay
 from tfcompile.model.fast.engine import Engine
 from tfcompile.model.fast.masks import Watch
 from tfcompile.model.fast.ramps import Ramps
+from tfcompile.model.fast.softmax import SoftmaxHeads
+from tfcompile.model.fast.tape import record_cpu
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -36,16 +39,18 @@ def noise(random, batch, m, scale=1.0):
 @given(
     name=st.sampled_from(["ridge", "lasso", "logistic", "huber"]),
     intercept=st.booleans(),
-    functions=st.sampled_from(["mlp", "heads"]),
+    style=st.sampled_from([{"functions": "mlp"}, {"functions": "heads"}, {"attention": "softmax"}]),
     edits=st.integers(0, 4),
     scale=st.sampled_from([0.5, 3.0]),
     seed=st.integers(0, 2**32),
 )
-def test_on_compiled_and_edited_weights(device, name, intercept, functions, edits, scale, seed):
+def test_on_compiled_and_edited_weights(device, name, intercept, style, edits, scale, seed):
     model, random = (
-        models.small(name, functions=functions, intercept=intercept, steps=4).to(device),
+        models.small(name, intercept=intercept, steps=4, **style).to(device),
         np.random.default_rng(seed),
     )
+    if "attention" in style:  # whatever reaches a sink is magnified by 1e22, and so is its rounding
+        scale, edits = 0.5, 0
     inputs = noise(random, 2, 3, scale)
     agree(model, *inputs)
     for _ in range(edits):
@@ -57,8 +62,8 @@ def test_on_compiled_and_edited_weights(device, name, intercept, functions, edit
 
 @pytest.mark.parametrize("device", DEVICES)
 @settings(max_examples=4 * settings().max_examples)
-@given(density=st.sampled_from([0.05, 0.15, 0.4, 1]), seed=st.integers(0, 2**32))
-def test_on_random_weights(device, density, seed):
+@given(density=st.sampled_from([0.05, 0.15, 0.4, 1]), softmax=st.booleans(), seed=st.integers(0, 2**32))
+def test_on_random_weights(device, density, softmax, seed):
     base, random = models.small("ridge", steps=1).checkpoint(), np.random.default_rng(seed)
 
     def draw(*shape):
@@ -79,7 +84,8 @@ def test_on_random_weights(device, density, seed):
         random.integers(0, 2, 3),
         draw(4, width),
     )
-    agree(tfc.Transformer(replace(base, weights=weights)).to(device), *noise(random, 2, 3))
+    metadata = replace(base.metadata, attention="softmax" if softmax else "relu")
+    agree(tfc.Transformer(replace(base, weights=weights, metadata=metadata)).to(device), *noise(random, 2, 3))
 
 
 def branches(data):
@@ -104,14 +110,15 @@ def test_parallel_branches_and_replayed_loops(device, scale):
     assert recordings
 
 
-def test_replay_writes_back_a_chain_of_copies():
+@pytest.mark.parametrize("record", [lambda work: work, record_cpu])
+def test_replay_writes_back_a_chain_of_copies(record):
     def program(data):
         starts = [data.mean(data.x)] * 5 + [data.mean(data.y * data.x)]
         return data.x @ tfc.repeat(70, lambda t, *chain: (*chain[1:], chain[-1] / 2), *starts)[0] * 2.0**60
 
     model = tfc.compile(program, assume=replace(models.PAPER, d=9, n=12), eps=1e9)
     inputs, engine = models.inside(model), Engine(model.weights(), torch.device("cpu"))
-    engine.record = lambda work: work
+    engine.record = record
     replayed = engine(*(torch.tensor(part).view(1, len(part), -1) for part in inputs))[0, :, 0]
     torch.testing.assert_close(replayed, torch.tensor(tfc.interpret(program, *inputs)))
 
@@ -206,3 +213,45 @@ def test_masks_on_many_rows_are_verified_without_scoring_every_pair(monkeypatch)
     agree(model, X, y, np.vstack([queries, 30 * queries[:1]]))
     monkeypatch.setattr(Engine, "_one_by_one", lambda *_: pytest.fail("a masked token was attended to"))
     torch.testing.assert_close(model(X, y, queries), model(X, y, queries, engine="dense"))
+
+
+@pytest.mark.parametrize("attention", ["relu", "softmax"])
+@pytest.mark.parametrize("name", ["lasso", "logistic", "huber"])
+@pytest.mark.parametrize("scale", [1, 300])
+def test_a_replayed_loop_gives_the_same_digits(name, attention, scale):
+    model = models.small(name, attention=attention, intercept=True, steps=45)
+    X, y, queries = models.inside(model)
+    queries = queries * [[1], [scale], [1]]
+    with torch.inference_mode():
+        replayed = model(X, y, queries)
+    assert torch.equal(replayed, model(X, y, queries))
+    model.engine().record = None
+    assert torch.equal(replayed, model(X, y, queries))
+
+
+def test_a_long_loop_carries_forward_derivatives():
+    model = models.small("ridge", steps=60)
+    X, y, queries = map(torch.tensor, models.inside(model))
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(model(X, forward_ad.make_dual(y, y), queries)).tangent
+    torch.testing.assert_close(tangent, model(X, y, queries))  # ridge is linear in its labels
+
+
+@pytest.mark.parametrize("name", ["ridge", "logistic"])
+def test_softmax_scores_no_pair_of_rows(name, monkeypatch):
+    model, sizes = models.small(name, replace(models.PAPER, d=2, n=300), attention="softmax", steps=3), []
+    inputs, weigh = models.inside(model), SoftmaxHeads._weights
+    dense = model(*inputs, engine="dense")
+    monkeypatch.setattr(SoftmaxHeads, "_weights", lambda self, score: sizes.append(score.numel()) or weigh(self, score))
+    assert (model(*inputs) - dense).abs().max() <= 2 * model.certificate.value
+    assert 0 < max(sizes) <= 2 * 303
+
+
+@pytest.mark.parametrize(("attention", "scale"), [("relu", 0.3), ("relu", 30), ("softmax", 0.3)])
+def test_both_engines_show_the_same_channels(attention, scale):
+    model = models.small("logistic", attention=attention, steps=2)
+    X, y, queries = (torch.tensor(part) for part in models.inside(model))
+    inputs = X[None], y[None, :, None], scale * queries[None, :1]
+    wanted = {time: [range(model.width)] for time in range(2 * model.layers + 1)}
+    fast, dense = (model.engine(kind).channels(*inputs, wanted) for kind in ("fast", "dense"))
+    torch.testing.assert_close(fast, dense, rtol=1e-6, atol=1e-6)

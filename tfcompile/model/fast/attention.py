@@ -60,8 +60,9 @@ def chosen(tokens: Tokens, read: Read, value: Tensor, run: Run) -> Tensor:
 class ReluHeads:
     """`varies` marks the channels that may differ between tokens, and `needed` those that the queries need."""
 
-    def __init__(self, layout: Layout, bundle: Sequence[Family], varies: Array, needed: Array) -> None:
+    def __init__(self, layout: Layout, bundle: Sequence[Family], varies: Array, needed: Array, tied: bool) -> None:
         first, fixed = bundle[0], layout.fixed
+        self.steps = tied and not varies[first.q.channel].any()  # in a loop, with one query for all tokens
         self.q, self.k = query_and_key(layout, bundle)
         self.branches, self.means = (len(bundle), False) if self.q else (1, len(bundle) > 1)
         self.v = Read.of(layout, Rows.stacked([family.v for family in bundle]) if self.means else first.v)
@@ -94,8 +95,12 @@ class ReluHeads:
             for kind in self.masked:
                 if run.watch is None:
                     total = total + self._attend(kind, q, k, v, run)
+                    continue
+                keys = chosen(kind.tokens, self.k, k, run)
+                if self.steps:
+                    run.watch.note_again(self, kind.tokens, q, keys, kind.silent_within)
                 else:
-                    run.watch.note(kind.tokens, q, chosen(kind.tokens, self.k, k, run), kind.silent_within)
+                    run.watch.note(kind.tokens, q, keys, kind.silent_within)
         return total if self.branches == 1 else total.reshape(total.shape[0], 1, -1)
 
     def _attend(self, kind: _Class, q: Tensor | None, k: Tensor, v: Tensor, run: Run) -> Tensor:

@@ -21,6 +21,7 @@ from tfcompile.model.fast.masks import Watch
 from tfcompile.model.fast.plan import Plan
 from tfcompile.model.fast.rows import Rows
 from tfcompile.model.fast.run import Memo, Run, State
+from tfcompile.model.fast.tape import record_cpu
 from tfcompile.model.precision import full_precision
 from tfcompile.progress import progress
 
@@ -32,7 +33,7 @@ class Engine:
         layout = self.layout = plan.layout
         self.dtype, self.layers, self.written = layout.dtype, plan.layers, plan.written
         self.schedule, self.segments = weights.schedule, list(replay.segments(weights.schedule))
-        self.record: replay.Record | None = replay.record_cuda if device.type == "cuda" else None
+        self.record: replay.Record | None = replay.record_cuda if device.type == "cuda" else record_cpu
         self.roles, self.width = torch.tensor(weights.roles, device=device), weights.width
         heads = [planned for layer in self.layers.values() for planned in layer.heads]
         self.shareable, self.silent = all(h.shareable for h in heads), all(h.silent for h in heads)
@@ -125,11 +126,11 @@ class Engine:
         n, length = x.shape[1], x.shape[1] + queries.shape[1]
         state = self._embed(tokens(x, y, queries))
         run = Run(length, watch, length if watch is None or self.all_needed else n, Memo())
-        tracked = torch.is_grad_enabled() and any(part.requires_grad for part in (x, y, queries))
+        record = self.record if replay.is_recordable(x, y, queries) else None
         with torch.cuda.device(x.device) if x.is_cuda else contextlib.nullcontext():
             for blocks, count in self.segments:
                 step, written = partial(self._layers, blocks), {i for block in blocks for i in self.written[block]}
-                for taken in replay.repeat(step, written, state, run, count, None if tracked else self.record):
+                for taken in replay.repeat(step, written, state, run, count, record):
                     advance(taken * len(blocks))
                 run.memo = Memo(run.memo)
         last = [value if value is None or value.shape[1] == 1 else value[:, n:] for value in state]

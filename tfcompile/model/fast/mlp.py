@@ -23,27 +23,31 @@ class _Part:
     read: Read
     function: Callable[[Tensor], Tensor]
     add: Add
+    remembers: bool
 
     def __call__(self, before: State, state: State, run: Run) -> None:
-        """It leaves the same tensors as last time if it finds the same, as a copy of the data in a loop does."""
+        """If it `remembers`, the same inputs give the same tensors, so a loop copies the data only once."""
+        value = self.read(before, run.memo)
+        if not self.remembers:
+            return self.add(state, self.function(value), run)
         targets = [index for index, *_ in self.add.parts]
-        inputs, known = [value := self.read(before, run.memo), *map(state.__getitem__, targets)], run.memo[self]
-        if known is not None and all(map(operator.is_, inputs, known[0])):
-            for index, result in zip(targets, known[1], strict=True):
-                state[index] = result
-        else:
+        inputs, known = [value, *map(state.__getitem__, targets)], run.memo[self]
+        if known is None or not all(map(operator.is_, inputs, known[0])):
             self.add(state, self.function(value), run)
-            run.memo[self] = inputs, [state[index] for index in targets]
+            known = run.memo[self] = inputs, [state[index] for index in targets]
+        for index, result in zip(targets, known[1], strict=True):
+            state[index] = result
+        return None
 
 
 class MLP:
     """`varies` marks the channels that may differ between tokens, and `needed` those that the queries need after it."""
 
-    def __init__(self, layout: Layout, neurons: Neurons, varies: Array, needed: Array) -> None:
+    def __init__(self, layout: Layout, neurons: Neurons, varies: Array, needed: Array, tied: bool) -> None:
         reads, self.cleared = neurons.reads, layout.groups_of(neurons.cleared)
         tables, writes = without_tables(layout.fixed, reads, neurons.writes, layout.group)
         self.parts = [
-            _Part(Read.of(layout, t.reads), Ramps(layout, *t[2:]), Add(layout, t.writes, needed)) for t in tables
+            _Part(Read.of(layout, t.reads), Ramps(layout, *t[2:]), Add(layout, t.writes, needed), tied) for t in tables
         ]
         linear, writes = without_pairs(reads, writes)
         kinds = linear + 2 * reads.touching(varies) + 4 * writes.touching(needed)
@@ -51,7 +55,7 @@ class MLP:
             count = min(len(chosen), 1 + len(chosen) * (layout.n + 1) // ROOM) if kinds[chosen[0]] & 2 else 1
             for some in np.array_split(chosen, count) if count > 1 else [chosen]:
                 read, add = Read.of(layout, reads.gathered(some)), Add(layout, writes.gathered(some), needed)
-                self.parts.append(_Part(read, _itself if linear[some[0]] else torch.relu, add))
+                self.parts.append(_Part(read, _itself if linear[some[0]] else torch.relu, add, tied))
 
     def __call__(self, state: State, run: Run) -> None:
         before = list(state)

@@ -20,25 +20,26 @@ from tfcompile.model.fast.softmax import SoftmaxHeads
 
 
 class Layer:
-    """`personal` is None for ReLU attention."""
+    """`personal` is None for ReLU attention. A `tied` block runs at several layers."""
 
     def __init__(
         self,
         layout: Layout,
         bundles: list[list[Family]],
-        neurons: Neurons | None,
+        mlp: MLP | None,
         varies: Marks,
         needed: Marks,
         personal: Marks | None,
+        tied: bool,
     ) -> None:
-        self._layout, self._bundles, self._marks = layout, bundles, (varies.before, needed.middle)
+        self._layout, self._bundles, self._marks = layout, bundles, (varies.before, needed.middle, tied)
         self.heads: Sequence[ReluHeads | SoftmaxHeads] = [
             SoftmaxHeads(layout, bundle[0], personal.before, needed.middle)
             if personal
             else ReluHeads(layout, bundle, *self._marks)
             for bundle in bundles
         ]
-        self.mlp = None if neurons is None else MLP(layout, neurons, varies.middle, needed.after)
+        self.mlp = mlp
 
     @functools.cached_property
     def _alone(self) -> Sequence[ReluHeads | SoftmaxHeads]:
@@ -82,7 +83,10 @@ class Plan:
         sets = [*map(np.flatnonzero, marked), *_targets(bundles, mlps)]
         layout = self.layout = Layout(fixed, sets, changed, getattr(torch, weights.embed.dtype.name), device)
         self.written = {index: layout.groups_of(channels) for index, channels in written.items()}
-        self.layers = {i: Layer(layout, bundles[i], mlps[i], varies[i], needed[i], personal.get(i)) for i in blocks}
+        self.layers, uses = dict[int, Layer](), np.bincount(weights.schedule)
+        for i, neurons in mlps.items():
+            mlp = neurons and MLP(layout, neurons, varies[i].middle, needed[i].after, tied=uses[i] > 1)
+            self.layers[i] = Layer(layout, bundles[i], mlp, varies[i], needed[i], personal.get(i), uses[i] > 1)
 
 
 def _written(block: Mapping[str, Sparse], width: int) -> Array:

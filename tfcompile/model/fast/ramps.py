@@ -54,29 +54,36 @@ class _Table:
         lines = lines[:, np.append(first, len(sides))]
         self.grid = _grid(knots)
         if self.grid is not None:
-            # A cell holds one knot at most, so one comparison finds the piece. Negative cells count from the end.
-            scale, low, high = self.grid
-            cells = np.r_[0 : high + 1, low:0]
-            piece = np.searchsorted(np.trunc(knots * scale), cells)
-            inside = np.append(np.trunc(knots * scale), np.nan)[piece] == cells
+            # A cell holds one knot at most, so one comparison finds the piece.
+            _, offset, last = self.grid
+            self.offset, cells = layout.tensor(np.array([offset])), np.arange(last + 1)
+            homes = self._cells(layout.tensor(knots)).cpu().numpy()
+            piece = np.searchsorted(homes, cells)
+            inside = np.append(homes, -1)[piece] == cells
             knots = np.where(inside, np.append(knots, 0)[piece], np.inf)
             lines = lines[:, np.stack([piece, piece + inside], axis=1).reshape(-1)]
         self.knots, (self.slopes, self.intercepts) = layout.tensor(knots), map(layout.tensor, lines)
 
+    def _cells(self, points: Tensor) -> Tensor:
+        """They never fall as the point rises, however the sum rounds. The second clamp is for NaN."""
+        assert self.grid is not None
+        scale, _, last = self.grid
+        return torch.add(self.offset, points, alpha=scale).clamp(0, last).int().clamp(0, last)
+
     def __call__(self, s: Tensor) -> Tensor:
-        point = s.detach()
+        points = s.detach().reshape(-1)
         if self.grid is None:
-            piece = torch.searchsorted(self.knots, point.contiguous())
+            piece = torch.searchsorted(self.knots, points)
         else:
-            scale, low, high = self.grid
-            cell = (point * scale).nan_to_num_().clamp_(low, high).long()
-            piece = torch.add(point > self.knots.take(cell), cell, alpha=2)
-        return self.intercepts.take(piece).addcmul_(self.slopes.take(piece), s)
+            cell = self._cells(points)
+            piece = self.knots.index_select(0, cell).lt_(points).int().add_(cell, alpha=2)
+        intercept, slope = (part.index_select(0, piece).view(s.shape) for part in (self.intercepts, self.slopes))
+        return intercept.addcmul_(slope, s)
 
 
 def _grid(knots: Array) -> tuple[float, int, int] | None:
-    """A power of two that scales the knots into cells of their own, which is exact; and the first and last cell."""
+    """A power of two that scales the knots into cells of their own; the cell of 0; and the last cell."""
     gap = np.diff(knots).min(initial=1.0)
-    scale = 2.0 ** np.ceil(np.log2(2 / max(gap, 2.0**-60)))  # the cell at 0 is twice as wide as the others
-    low, high = min(knots[0] * scale, 0) - 1, max(knots[-1] * scale, 0) + 1
-    return (float(scale), int(low), int(high)) if high - low <= _CELLS and gap >= 2.0**-60 else None
+    scale = 2.0 ** np.ceil(np.log2(1.125 / max(gap, 2.0**-60)))
+    low, high = min(knots[0] * scale, 0) - 2, max(knots[-1] * scale, 0) + 2
+    return (float(scale), -int(low), int(high) - int(low)) if high - low <= _CELLS and gap >= 2.0**-60 else None

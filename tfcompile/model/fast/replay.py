@@ -1,4 +1,4 @@
-"""Runs a tied loop as a CUDA graph: a few steps are recorded once and replayed, which saves launching each kernel."""
+"""Runs a tied loop by recording a few steps once and replaying them: as a CUDA graph, or from a tape on the CPU."""
 
 import functools
 import threading
@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.autograd import forward_ad
 
 from tfcompile.format.weights import Array
 from tfcompile.model.fast.run import Memo, Run, State
@@ -14,8 +16,8 @@ from tfcompile.model.fast.run import Memo, Run, State
 Step = Callable[[State, Run], None]
 _recording = threading.Lock()  # a process can record one graph at a time
 Record = Callable[[Callable[[], None]], Callable[[], None]]
-_PERIOD, _WARM_UP, _RECORDED = 16, 3, 8  # the most layers in a step; steps before recording, and in one replay
-_WORTH = _WARM_UP + 8 * _RECORDED  # steps from which recording pays
+_PERIOD, _WARM_UP, _RECORDED = 16, 3, 4  # the most layers in a step; steps before recording, and in one replay
+_WORTH, _WORTH_A_GRAPH = _WARM_UP + 32, _WARM_UP + 64  # steps from which recording pays
 
 
 def segments(schedule: Array) -> Iterator[tuple[list[int], int]]:
@@ -58,18 +60,25 @@ def record_cuda(work: Callable[[], None]) -> Callable[[], None]:
     return graph.replay
 
 
+def is_recordable(*inputs: Tensor) -> bool:
+    """A replay carries no derivatives, and no tracer sees it."""
+    tracked = torch.is_grad_enabled() and any(part.requires_grad for part in inputs)
+    transformed = torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+    dual = any(type(part) is not Tensor or forward_ad.unpack_dual(part).tangent is not None for part in inputs)
+    return not (tracked or transformed or dual)
+
+
 def repeat(
     step: Step, written: Collection[int], state: State, run: Run, count: int, record: Record | None
 ) -> Iterator[int]:
     """Takes `count` steps, which change the `written` groups, and yields how many it has taken since it last did."""
-    if record is not None and count >= _WORTH:
+    if record is not None and count >= (_WORTH_A_GRAPH if record is record_cuda else _WORTH):
         for _ in range(_WARM_UP):  # fills the memo with what the loop does not change
             before = list(state)
             step(state, run)
             yield 1
         count -= _WARM_UP
         if _shapes(before) == _shapes(state):
-            _settle(run)
             replay = record(_in_place(step, state, run, written))
             for _ in range(count // _RECORDED):
                 replay()
@@ -78,12 +87,6 @@ def repeat(
     for _ in range(count):
         step(state, run)
         yield 1
-
-
-def _settle(run: Run) -> None:
-    """A recording must hold the checks of its own steps, and of no others."""
-    if run.watch is not None:
-        run.watch.settle()
 
 
 def _shapes(state: State) -> list[torch.Size | None]:
@@ -100,7 +103,6 @@ def _in_place(step: Step, state: State, run: Run, written: Collection[int]) -> C
         own, known = list(state), replace(run, memo=Memo(run.memo))
         for _ in range(_RECORDED):
             step(own, known)
-        _settle(run)
         results = [(buffer, value.clone()) for index, buffer in buffers.items() if (value := own[index]) is not None]
         for buffer, result in results:  # cloned first, in case one result is another's buffer
             buffer.copy_(result)
