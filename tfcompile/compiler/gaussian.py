@@ -1,5 +1,6 @@
 """Default assumptions: met by the Gaussian task, x ~ N(0, I), w ~ N(0, I/d), y = ⟨x, w⟩, with probability 0.99."""
 
+import contextlib
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -10,13 +11,14 @@ from scipy import special
 
 from tfcompile.compiler import like
 from tfcompile.compiler.resolve import sketch
+from tfcompile.errors import Error
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array
-from tfcompile.ir.program import Graph
 from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program
 
 _RISK = 0.01 / 5  # for each of x_norm, y_abs, the spectrum's two ends, and the norm of w
+_FEATURES, _ROWS = 64, 256  # the most that are simulated
 
 
 def _chi(dimension: int, risk: float) -> float:
@@ -49,17 +51,28 @@ def for_program(program: Program, params: Mapping[str, Any], given: Mapping[str,
     """`given` holds assumptions that replace the defaults."""
     sizes = given.get("d", 20), given.get("n", 40), given.get("k", 1)
     gaussian(*sizes)
-    trace = Trace(*sizes)
-    raw, graph = sketch(program, params, trace)
+    graph = sketch(program, params, Trace(*sizes))[1]
     assumed = replace(gaussian(*sizes, [rows.count for rows in {rows for _, rows in graph.fits}]), **given)
     if "spectrum" not in given and assumed.spectrum and assumed.spectrum[0] * assumed.d > assumed.x_norm**2:
         assumed = replace(assumed, spectrum=None)  # rows this short are not Gaussian
-    return assumed if "w_norm" in given else replace(assumed, w_norm=_minimizer_norm(trace, raw, graph.labels, assumed))
+    if "w_norm" in given:
+        return assumed
+    d = min(assumed.d, _FEATURES)
+    n = min(math.ceil(assumed.n * d / assumed.d), _ROWS)
+    if (d, n) != sizes[:2]:
+        with contextlib.suppress(Error):  # the program's parameters may suit only its own sizes
+            return replace(assumed, w_norm=_minimizer_norm(program, params, assumed, d, n))
+    return replace(assumed, w_norm=_minimizer_norm(program, params, assumed, *sizes[:2]))
 
 
-def _minimizer_norm(trace: Trace, raw: Graph, labels: tuple[Any, Any], assumptions: Assumptions) -> float | None:
-    """Half again the longest minimizer on seeded episodes, with labels of the kind that the program's loss takes."""
-    d, n, random = assumptions.d, assumptions.n, np.random.default_rng(0)
+def _minimizer_norm(program: Program, params: Mapping[str, Any], assumed: Assumptions, d: int, n: int) -> float | None:
+    """Half again the longest minimizer on seeded episodes of these sizes, with labels of the kind that the loss takes.
+
+    That norm depends on d and n mainly through their ratio. Smaller episodes vary more, and so err on the large side.
+    """
+    trace, random = Trace(d, n, assumed.k), np.random.default_rng(0)
+    raw, graph = sketch(program, params, trace)
+    assumptions, labels = replace(assumed, d=d, n=n), graph.labels
     count = min(max(2_000_000 // (n * d * d), 4), 128)  # large episodes differ little
     x, w = random.standard_normal((count, n, d)), random.standard_normal((count, d, trace.k)) / math.sqrt(d)
     scores, (low, high) = x @ w, labels

@@ -5,6 +5,7 @@ The new loop only stands for the old one, which stays in the graph as its meanin
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 import sympy
@@ -27,7 +28,7 @@ from tfcompile.kernel.analysis.affine import Solution, solution
 from tfcompile.kernel.analysis.proximal import proximal, proximal_map
 from tfcompile.kernel.analysis.setting import Setting
 from tfcompile.kernel.analysis.solutions import is_unique, solution_size
-from tfcompile.kernel.analysis.squarings import steps_of
+from tfcompile.kernel.analysis.squarings import refining, squaring, steps_of
 from tfcompile.kernel.logic.arithmetic import precise
 from tfcompile.kernel.rules.fista import momenta
 from tfcompile.planner.advice import TooFewSteps
@@ -35,15 +36,22 @@ from tfcompile.planner.search import first_fitting, plan
 from tfcompile.planner.step_sizes import Guessing, curvature_for, has_one_basin, is_flat, just_below
 
 _RETRIES = 3
+_DEEP = 10_000  # layers
+_LESS_DEEP = "a penalty, standardized features or a larger eps would take fewer"
 
 
 class _Rewriter:
-    """`squarings` caps the steps of squaring, and 0 forbids it. `effort` lengthens FISTA."""
+    """`squarings` caps the steps of squaring, and 0 forbids it. `effort` lengthens FISTA.
 
-    def __init__(self, graph: Graph, job: Job, eps: float, squarings: int, effort: float = 1) -> None:
+    With `refines`, a second loop of squarings solves for what the first has left.
+    """
+
+    def __init__(
+        self, graph: Graph, job: Job, eps: float, squarings: int, effort: float = 1, refines: bool = False
+    ) -> None:
         self.setting, self.eps, self.squarings, self.effort = job.setting(graph), eps, squarings, effort
         self.style, self.lefts, self.guesses = job.style, dict[g.Loop, list[float]](), dict[g.Loop, int]()
-        self.assumptions = job.assumptions
+        self.assumptions, self.refines = job.assumptions, refines
         self.reach = max(float(self.setting.x_norm), 1) / eps
         self.graph = rewritten(graph, self._replaced)
 
@@ -80,6 +88,8 @@ class _Rewriter:
             c = sympy.Rational(max(float(c**2), 1e-30))
         loop = squaring_loop(result, solved, eta, [(len(constants), UNIT)] if solved.lam == 0 else constants)
         self.lefts[loop] = lefts
+        if self.refines and (found := squaring(loop)):
+            return g.Result(refining(loop, found, g.form(g.Result(loop, 1))), 2)
         return g.Result(loop, 1)
 
     def _by_momentum(self, result: g.Result) -> g.Node | None:
@@ -142,6 +152,7 @@ def optimized(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit]:
     attempts: list[Callable[[], tuple[Graph, Circuit] | None]] = [
         lambda: _with_squaring(graph, job, eps),
         lambda: None if forms else _planned(graph, job, eps, 0),
+        lambda: _refined(graph, job, eps) if failures else None,
         lambda: (graph, plan(job.problem(graph), eps)),
     ]
     for attempt in attempts:
@@ -151,7 +162,12 @@ def optimized(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit]:
             failures.append(error)
     if not forms:
         raise min(reversed(failures), key=lambda error: error.best if isinstance(error, ToleranceError) else math.inf)
-    return min(reversed(forms), key=lambda form: form[1].layers)
+    best = min(reversed(forms), key=lambda form: form[1].layers)
+    if (layers := best[1].layers * job.style.target.spec.stride) > _DEEP:
+        reached = min((error.best for error in failures if isinstance(error, ToleranceError)), default=math.inf)
+        remedy = f"a shallower form reaches eps = {reached:g}" if reached < math.inf else _LESS_DEEP
+        warnings.warn(f"even optimized, the model has {layers:,} layers; {remedy}", stacklevel=5)
+    return best
 
 
 def _with_squaring(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit] | None:
@@ -165,16 +181,22 @@ def _with_squaring(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit] 
     return _planned(graph, job, eps, _enough(longest) if place is None else counts[place])
 
 
+def _refined(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit] | None:
+    """Squaring magnifies rounding in proportion to the solution. What is left after it is far smaller."""
+    squarings = _enough(longest := _Rewriter(graph, job, eps, 60))
+    return _planned(graph, job, eps, squarings, refines=True) if longest.lefts else None
+
+
 def _enough(rewriter: _Rewriter) -> int:
     return (
         max((sum(left * rewriter.reach > 0.1 for left in lefts) for lefts in rewriter.lefts.values()), default=0) or 1
     )
 
 
-def _planned(graph: Graph, job: Job, eps: float, squarings: int) -> tuple[Graph, Circuit] | None:
+def _planned(graph: Graph, job: Job, eps: float, squarings: int, refines: bool = False) -> tuple[Graph, Circuit] | None:
     tried = [graph]
     for attempt in range(_RETRIES):
-        new = _Rewriter(graph, job, eps, squarings and squarings + attempt, 1.25**attempt).graph
+        new = _Rewriter(graph, job, eps, squarings and squarings + attempt, 1.25**attempt, refines).graph
         if new in tried:
             break
         tried.append(new)

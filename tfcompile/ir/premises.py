@@ -44,6 +44,15 @@ class Premise:
         applies, sought = (None if part is None else part.reshape(shape) for part in (self.applies, self.sought))
         return replace(self, found=self.found.reshape(shape), applies=applies, sought=sought)
 
+    @staticmethod
+    def joined(parts: Sequence["Premise"]) -> "Premise":
+        """One premise that was measured by query, on some of the queries at a time."""
+        fields = ([getattr(part, name) for part in parts] for name in ("found", "applies", "sought"))
+        found, applies, sought = (None if each[0] is None else np.hstack(each) for each in fields)
+        assert found is not None
+        unknown = next((part.unknown for part in parts if part.unknown != _UNKNOWN), _UNKNOWN)
+        return replace(parts[0], found=found, applies=applies, sought=sought, unknown=unknown)
+
     def failure(self) -> str | None:
         """The worst case, in words."""
         holds = self.holds if self.sought is None else self.holds | ~self.sought.reshape(len(self.found), -1)

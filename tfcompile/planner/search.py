@@ -21,7 +21,7 @@ from tfcompile.kernel.analysis.kernel_steps import kernel_steps
 from tfcompile.kernel.analysis.proximal import proximal_map
 from tfcompile.kernel.analysis.rests import common_rest
 from tfcompile.kernel.analysis.setting import Setting
-from tfcompile.kernel.analysis.squarings import squaring
+from tfcompile.kernel.analysis.squarings import refinement, squaring
 from tfcompile.kernel.conclusions import Analysis
 from tfcompile.kernel.effects.machine import Tables
 from tfcompile.kernel.logic.arithmetic import Overflow, precise
@@ -172,7 +172,7 @@ def _is_too_long_to_unroll(loop: g.Loop, part: Round) -> bool:
 
 def _whole(loop: g.Loop) -> RuleTag | None:
     """The rule for the whole loop, if there is one. Equal descent steps keep their own, whose formula says more."""
-    if squaring(loop) is not None:
+    if squaring(loop) or refinement(loop):
         return RuleTag.SQUARING
     if loop.aim is not None and loop.aim.constants:
         return RuleTag.MOMENTUM

@@ -9,6 +9,7 @@ from sympy import Expr
 
 from tfcompile.errors import CertificationError
 from tfcompile.ir.constants import tidy
+from tfcompile.kernel.analysis import squarings
 from tfcompile.kernel.analysis.ranges import ball
 from tfcompile.kernel.analysis.squarings import SQUARES, Squaring
 from tfcompile.kernel.logic import lemmas
@@ -25,6 +26,7 @@ def in_closed_form(later: Mapping[Expr, Expr]) -> Rule[Any]:
     """`later` gives each symbol that stands for the constant c of a later step, with the first step's."""
     return replace(
         squaring.SQUARING,
+        match=lambda loop, phase: squarings.squaring(loop),
         premises=(WITHOUT_ERROR, SMALL_START, squaring.POSITIVE_START, *stand_ins.PREMISES, NO_INNER_LOOP, OWN_COPY),
         conclusion="L steps raise the matrix I − η·(Σ + λ) to the power 2ᴸ, and so do the work of 2ᴸ steps of descent.",
         derive=partial(_derive, later=later),

@@ -3,6 +3,9 @@
 The first state z is per row and stands for R = c·I − A, with A·v = b·mean(z·⟨x, v⟩). The step z ← 2c·z − A·z squares R,
 whatever errors z holds. A second state may follow with w ← (I + R)·w: then k steps do the work of 2ᵏ steps of descent.
 Or it may add up multiples of the traces of A.
+
+A *refinement* has a third state, which starts at an earlier estimate of the solution. Its first step puts that
+estimate's residual in the second state, and its last step adds what the squarings have made of it.
 """
 
 from dataclasses import dataclass
@@ -10,9 +13,10 @@ from typing import cast
 
 from sympy import Expr
 
+from tfcompile.errors import InputError
 from tfcompile.ir import graph as g
 from tfcompile.ir.constants import ZERO, tidy
-from tfcompile.ir.linear import Matrix, entries, matrix
+from tfcompile.ir.linear import Matrix, entries, matrix, zero
 from tfcompile.kernel.analysis.descent import Curvature
 from tfcompile.kernel.analysis.ranges import Ranges
 from tfcompile.kernel.logic import Bound, Premise, lemmas
@@ -34,6 +38,7 @@ class Squaring:
     constants: tuple[Expr, ...]
     traces: tuple[tuple[Expr, ...], ...]
     applied: bool = False
+    right_side: g.Form | None = None  # of a loop that stands for a solution: the second state after a step from 0
 
 
 def first_norm(ranges: Ranges, found: Squaring, name: str) -> tuple[Curvature, Bound]:
@@ -50,15 +55,15 @@ def first_norm(ranges: Ranges, found: Squaring, name: str) -> tuple[Curvature, B
 
 def steps_of(x: g.Form, rows: g.Rows, b: Expr, c: Expr, states: tuple[g.State, ...]) -> tuple[g.Form, ...]:
     """The updates of z, and of w if there is one, in normal form."""
-    z = g.form(states[0])
+    z, pairs = g.form(states[0]), zip((2 * c, 1 + c), map(g.form, states), strict=False)
+    return tuple(v.times(keep) - _applied(x, rows, v, z).times(b) for keep, v in pairs)
 
-    def applied(v: g.Form) -> g.Form:
-        if v.per_row:
-            return g.form(g.Attend(rows, g.form(g.Pairing(rows, v, x)), z))
-        return g.form(g.Mean(rows, g.form(g.Inner(x, v)), z))
 
-    pairs = zip((2 * c, 1 + c), map(g.form, states), strict=False)
-    return tuple(v.times(keep) - applied(v).times(b) for keep, v in pairs)
+def _applied(x: g.Form, rows: g.Rows, v: g.Form, z: g.Form) -> g.Form:
+    """mean(z·⟨x, v⟩)."""
+    if v.per_row:
+        return g.form(g.Attend(rows, g.form(g.Pairing(rows, v, x)), z))
+    return g.form(g.Mean(rows, g.form(g.Inner(x, v)), z))
 
 
 def traced(x: g.Form, rows: g.Rows, column: tuple[Expr, ...], states: tuple[g.State, ...]) -> g.Form:
@@ -97,5 +102,36 @@ def squaring(loop: g.Loop) -> Squaring | None:
             return None
         columns = [_column(phase.updates[1], loop.states[1]) for phase in loop.phases]
         wanted = [(*z, traced(x, rows, column, loop.states)) for z, column in zip(wanted, columns, strict=True)]
-    matches = wanted == [phase.updates for phase in loop.phases]
-    return Squaring(x, rows, start, -b, constants, tuple(columns), applied) if matches else None
+    matches, right_side = wanted == [phase.updates for phase in loop.phases], loop.starts[1] if aim else None
+    return Squaring(x, rows, start, -b, constants, tuple(columns), applied, right_side) if matches else None
+
+
+def refining(solver: g.Loop, found: Squaring, estimate: g.Form) -> g.Loop:
+    """The refinement of an estimate, by the steps of a loop that stands for the solution."""
+    assert solver.aim is not None
+    third = g.State(solver.level, 2, estimate.width, solver.states[1].per_row)
+    z, change, w = map(g.form, (*solver.states, third))
+    pulled = _applied(found.x, found.rows, w, found.x).times(found.start * found.b)
+    residual = solver.starts[1] + w.times(found.constants[0] - 1) - pulled
+    squarings = (g.Phase(phase.count, (*phase.updates, w)) for phase in solver.phases)
+    phases = g.Phase(1, (z, residual, w)), *squarings, g.Phase(1, (z, change, w + change))
+    starts = solver.starts[0], zero(estimate.width), estimate
+    return g.Loop((*solver.states, third), starts, phases, None, None, g.Aim(2, solver.aim.target, ()))
+
+
+def refinement(loop: g.Loop) -> Squaring | None:
+    """The constants of its squarings, if the loop refines a result that stands for the same solution."""
+    aim = loop.aim
+    if aim is None or len(loop.states) != 3 or len(loop.phases) < 3 or loop.endless:
+        return None
+    earlier = next(iter(loop.starts[2].atoms), None)
+    if not isinstance(earlier, g.Result) or earlier.loop.aim is not g.Aim(earlier.index, aim.target, ()):
+        return None
+    right_side = loop.phases[0].updates[1].only(lambda atom: loop.level not in atom.free)
+    try:
+        phases = tuple(g.Phase(phase.count, phase.updates[:2]) for phase in loop.phases[1:-1])
+        solver = g.Loop(loop.states[:2], (loop.starts[0], right_side), phases, None, None, g.Aim(1, aim.target, ()))
+        found = squaring(solver)
+        return found if found and refining(solver, found, g.form(earlier)) is loop else None
+    except InputError:  # the first two states are no loop without the third
+        return None

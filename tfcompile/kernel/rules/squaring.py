@@ -3,6 +3,8 @@
 Errors in z only change R, and the steps square whatever R has become. So the bound follows ‖R‖ and its error.
 """
 
+from dataclasses import replace
+
 from sympy import Expr
 
 from tfcompile.ir import graph as g
@@ -12,7 +14,7 @@ from tfcompile.ir.linear import matrix
 from tfcompile.kernel.analysis.affine import Reader
 from tfcompile.kernel.analysis.descent import Curvature
 from tfcompile.kernel.analysis.ranges import ball
-from tfcompile.kernel.analysis.squarings import SQUARES, Squaring, first_norm, squaring
+from tfcompile.kernel.analysis.squarings import SQUARES, Squaring, first_norm, refinement, squaring
 from tfcompile.kernel.logic import Bound, Premise, best, lemmas
 from tfcompile.kernel.rules import stand_ins
 from tfcompile.kernel.rules.rule import NO_INNER_LOOP, OWN_COPY, Application, Rule, StateBound
@@ -22,17 +24,56 @@ LINEAR_READS = Premise("A token reads its own state linearly, and other tokens' 
 
 
 def _derive(run: Application, found: Squaring, states: list[StateBound]) -> list[StateBound]:
-    rounds, carried = run.repeat.rounds, set(run.repeat.carried)
-    linear = all(_reads_linearly(item, carried, found.rows) for part in rounds for item in part.body)
-    run.premise(LINEAR_READS, linear, f"{run.name} reads its states in a way that its rule does not know")
-    squares, progress = _Squares(run, found, states), {part.site: list[Bound]() for part in rounds}
-    steps = [(index, c) for index, c in enumerate(found.constants) for _ in range(rounds[index].count)]
+    rounds, carried, refines = run.repeat.rounds, run.repeat.carried, len(states) == 3
+    middle = range(refines, len(rounds) - refines)
+    linear = all(_reads_linearly(item, set(carried), found.rows) for i in middle for item in rounds[i].body)
+    kept = not any(item.writes & set(carried[2:]) for part in rounds[:-1] for item in part.body)
+    run.premise(LINEAR_READS, linear and kept, f"{run.name} reads its states in a way that its rule does not know")
+    progress = {part.site: list[Bound]() for part in rounds}
+    estimate = states[2] if refines else None
+    squares = _Squares(run, found, _residual(run, states) if refines else states, estimate)
+    steps = [(index, c) for index, c in zip(middle, found.constants, strict=True) for _ in range(rounds[index].count)]
     for (index, c), following in zip(steps, [*(c for _, c in steps[1:]), steps[-1][1] ** 2], strict=True):
         squares.step(index, c, following)
         states = squares.states()
-        progress[rounds[index].site].append(states[-1].error)
+        progress[rounds[index].site].append((estimate or states[-1]).error)
+    if estimate is not None:
+        states = _corrected(run, states, estimate, squares.whole)
+        progress |= {rounds[0].site: [estimate.error], rounds[-1].site: [states[2].error]}
     run.note(progress={site: tuple(bounds) for site, bounds in progress.items()})
     return states
+
+
+def _computed(run: Application, state: StateBound) -> Bound:
+    about = f"the norm of the computed state of {run.name}"
+    return run.derivation.total(state.range.size, state.error, about=about)
+
+
+def _roundings(run: Application, index: int, states: list[StateBound]) -> list[Bound]:
+    """What one step adds to the error of each state."""
+    sizes = [_computed(run, state) for state in states]
+    run.holds_channels(map(float, sizes))
+    return [end.error for end in run.step_from_exact(index, run.ranges.inside(run.loop, list(map(ball, sizes))))]
+
+
+def _residual(run: Application, states: list[StateBound]) -> list[StateBound]:
+    """A token with the estimate ŵ solves for w* − ŵ. Its second state starts at (I − R)·(w* − ŵ), but for rounding."""
+    (z, change, _), (moved, rounding, _) = states, _roundings(run, 0, states)
+    error = run.derivation.total(z.error, moved, about=f"the error of the state of {run.name}")
+    return [replace(z, error=error), replace(change, error=rounding)]
+
+
+def _corrected(run: Application, states: list[StateBound], estimate: StateBound, whole: Bound) -> list[StateBound]:
+    """The change is within its error of w* − ŵ, so ŵ plus it is within as much of w*. From w* it would be 0."""
+    (z, change), derivation, about = states, run.derivation, f"the distance of {run.name} from its aim"
+    roundings = _roundings(run, len(run.repeat.rounds) - 1, [z, change, estimate])
+    before = z.error, _computed(run, change), change.error
+    errors = [derivation.total(*pair, about=about) for pair in zip(before, roundings, strict=True)]
+    ranges = z.range, ball(derivation.zero), ball(whole)
+    spreads = z.spread, *(run.machine.spread_from(error, run.name) for error in errors[1:])
+    ends = [StateBound(*parts) for parts in zip(ranges, errors, spreads, strict=True)]
+    run.holds_channels(float(_computed(run, end)) for end in ends)
+    return ends
 
 
 def _reads_linearly(item: Item, carried: set[Register], rows: g.Rows) -> bool:
@@ -59,7 +100,7 @@ def first_matrix(run: Application, found: Squaring) -> tuple[Curvature, Bound, B
         run.does_not_arise(*stand_ins.PREMISES)
         return curvature, norm, derivation.zero
     solved, solution = stand_ins.ridge_target(run, run.loop.aim)
-    start = Reader(-1, solved.fit).steady(run.loop.starts[1])
+    start = found.right_side and Reader(-1, solved.fit).steady(found.right_side)
     wanted = {source: (tidy(size * share),) for source, share in solved.sources.items()}
     same = solved.fit == (found.x, found.rows) and tidy(solved.lam - curvature.lam.constant) == 0 and start == wanted
     run.premise(stand_ins.SAME_PROBLEM, same, f"{run.name} solves another problem than the loop that it stands for")
@@ -67,12 +108,18 @@ def first_matrix(run: Application, found: Squaring) -> tuple[Curvature, Bound, B
 
 
 class _Squares:
-    """With the exact z = φ(Σ)·x, it holds bounds on ‖R‖ and |φ|; and on the errors of R, of z, and of w."""
+    """With the exact z = φ(Σ)·x, it holds bounds on ‖R‖ and |φ|; and on the errors of R, of z, and of w.
 
-    def __init__(self, run: Application, found: Squaring, states: list[StateBound]) -> None:
+    With an `estimate`, the solution is what that lacks of the `whole` one.
+    """
+
+    def __init__(
+        self, run: Application, found: Squaring, states: list[StateBound], estimate: StateBound | None
+    ) -> None:
         self.run, self.found, self.name, self.derivation, self.ranges = run, found, run.name, run.derivation, run.ranges
         derivation, gain, about = run.derivation, run.setting.gain, f"the error of the matrix in {run.name}"
-        _, self.norm, self.solution = first_matrix(run, found)
+        _, self.norm, self.whole = first_matrix(run, found)
+        self.solution, self.beside = (estimate.error, [_computed(run, estimate)]) if estimate else (self.whole, [])
         run.note(growth=float(self.norm))
         stretch = self.ranges.spectrum(found.x, found.rows)[1] if found.applied else derivation.unit
         self.c, self.phi = found.constants[0], derivation.times(gain(found.start), stretch, about)
@@ -106,7 +153,7 @@ class _Squares:
         w = derivation.weighted([(unit, self.second_error), (follow, self.solution), (unit, self.traces)], about)
         ends = []
         for size, error in zip(exact, self.errors, strict=True):
-            sizes = [derivation.total(size, error, about=about), w][: len(self.run.loop.states)]
+            sizes = [derivation.total(size, error, about=about), w, *self.beside][: len(self.run.loop.states)]
             self.run.holds_channels(map(float, sizes))
             ends.append(self.run.step_from_exact(index, self.ranges.inside(self.run.loop, list(map(ball, sizes)))))
         about, stretch = f"the error of the state of {name}", self._plus(c, f"how far a step of {name} stretches z")
@@ -161,7 +208,7 @@ class _Squares:
 SQUARING = Rule(
     "squaring",
     SQUARES,
-    lambda loop, phase: squaring(loop),
+    lambda loop, phase: squaring(loop) or refinement(loop),
     (LINEAR_READS, POSITIVE_START, *stand_ins.PREMISES, NO_INNER_LOOP, OWN_COPY),
     "After k steps R is its first value to the power 2ᵏ, within an error that follows e′ ≤ (2‖R‖ + e)·e + δ.",
     _derive,
