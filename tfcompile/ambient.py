@@ -1,6 +1,7 @@
 """Settings that libraries keep for the whole process. We set them while we work, and put the caller's back."""
 
 import contextlib
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ import mpmath
 import numpy as np
 
 _arithmetic, _counting = threading.RLock(), threading.Lock()
-_limits: list[int] = []  # the recursion limit that each call in progress found; the last call to end restores the first
+# What each call in progress found; the last call to end restores the first.
+_limits: list[tuple[int, tuple[int, ...]]] = []
 
 
 @contextlib.contextmanager
@@ -41,12 +43,16 @@ def _set(context: Any, **settings: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def recursion_limit(least: int) -> Iterator[None]:
+def room_for_graphs(frames: int) -> Iterator[None]:
+    """A deeper stack, and rarer collections: a derivation is many objects that stay alive."""
     with _counting:
-        _limits.append(sys.getrecursionlimit())
-        sys.setrecursionlimit(max(_limits[-1], least))
+        _limits.append((limit := sys.getrecursionlimit(), thresholds := gc.get_threshold()))
+        sys.setrecursionlimit(max(limit, frames))
+        gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
     try:
         yield
     finally:
         with _counting:
-            sys.setrecursionlimit(_limits.pop())
+            limit, earlier = _limits.pop()
+            sys.setrecursionlimit(limit)
+            gc.set_threshold(*earlier)

@@ -31,8 +31,10 @@ class Stop(BaseException):
     pass
 
 
-def stop(*_):
-    raise Stop
+def stop(_, frame):
+    """Only inside a judge, since the timer may also fire between a program's end and its own."""
+    if any(each.f_code.co_name in ("judge", "judge_trees") for each, _ in traceback.walk_stack(frame)):
+        raise Stop
 
 
 class Tally:

@@ -30,9 +30,14 @@ def exact(value: Any) -> Expr:
 
 def tidy(constant: Expr) -> Expr:
     """One spelling for equal coefficients, as long as nothing divides by an irrational number; and for every 0."""
-    if constant.is_Atom:
+    if constant.is_Atom or (constant.is_Mul and all(part.is_Symbol or part.is_Rational for part in constant.args)):
         return constant
-    return _tidy_number(constant) if constant.is_number else sympy.factor(sympy.cancel(constant))
+    return _tidy_number(constant) if constant.is_number else _tidy_formula(constant)
+
+
+@functools.lru_cache(maxsize=4096)
+def _tidy_formula(formula: Expr) -> Expr:
+    return sympy.factor(sympy.cancel(formula))
 
 
 @functools.lru_cache(maxsize=4096)

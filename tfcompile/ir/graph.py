@@ -362,7 +362,7 @@ def walk(forms: Iterable[Form], enter: Callable[[Node], bool] = lambda node: Tru
 
 def deep_recursion() -> AbstractContextManager[None]:
     """Passes recurse along the graph, a few frames for each operation."""
-    return ambient.recursion_limit(2000 + 16 * limits.DEPTH)
+    return ambient.room_for_graphs(2000 + 16 * limits.DEPTH)
 
 
 def varying(forms: Iterable[Form], level: int) -> list[Node]:

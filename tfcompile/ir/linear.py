@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -128,16 +129,16 @@ class Linear(Interned, Generic[K]):
     def __add__(self, other: Linear[K]) -> Linear[K]:
         if other.width != self.width:
             raise InputError(f"cannot add widths {self.width} and {other.width}")
-        return combine(self.width, self.terms + other.terms)
+        return _sum(self, other)
 
     def __sub__(self, other: Linear[K]) -> Linear[K]:
         return self + other.times(-UNIT)
 
-    @property
+    @functools.cached_property
     def atoms(self) -> tuple[K, ...]:
         return tuple(atom for atom, _ in self.terms)
 
-    @property
+    @functools.cached_property
     def per_row(self) -> bool:
         return any(atom.per_row for atom, _ in self.terms)
 
@@ -153,7 +154,7 @@ class Linear(Interned, Generic[K]):
             if coefficient.columns != self.width:
                 raise InputError(f"a matrix with {coefficient.columns} columns meets a width of {self.width}")
             width = coefficient.rows
-        return combine(width or self.width, ((atom, compose(coefficient, c)) for atom, c in self.terms))
+        return _product(self, coefficient, width or self.width)
 
     def only(self, keep: Callable[[K], bool]) -> Linear[K]:
         return Linear(self.width, tuple(term for term in self.terms if keep(term[0])))
@@ -179,6 +180,17 @@ def combine(width: int, terms: Iterable[tuple[K, Coefficient]]) -> Linear[K]:
             sums[atom] = _add(sums[atom], c, width, atom.width) if sums.get(atom, ZERO) is not ZERO else c
     kept = ((atom, c) for atom, c in sums.items() if c is not ZERO)
     return Linear(width, tuple(sorted(kept, key=lambda term: term[0].order)))
+
+
+# Each pass of the planner and the checker forms the same values again. These also keep them alive until then.
+@functools.lru_cache(maxsize=2**14)
+def _sum(left: Linear[K], right: Linear[K]) -> Linear[K]:
+    return combine(left.width, left.terms + right.terms)
+
+
+@functools.lru_cache(maxsize=2**14, typed=True)
+def _product(form: Linear[K], coefficient: Coefficient, width: int) -> Linear[K]:
+    return combine(width, ((atom, compose(coefficient, c)) for atom, c in form.terms))
 
 
 def single(atom: K) -> Linear[K]:

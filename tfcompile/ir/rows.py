@@ -30,7 +30,10 @@ class Rows(Interned):
 
     @cached_property
     def indices(self) -> NDArray[np.int64]:
-        return np.unique(np.concatenate([np.arange(*bounds) for bounds in self.ranges]))
+        chosen = np.zeros(self.end, bool)
+        for bounds in self.ranges:
+            chosen[slice(*bounds)] = True
+        return np.flatnonzero(chosen)
 
     @staticmethod
     def of(indices: NDArray[np.int64], period: int = 1) -> Rows:

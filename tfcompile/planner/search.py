@@ -33,7 +33,7 @@ from tfcompile.planner.causes.growth import magnifying
 from tfcompile.planner.causes.kernels import adding_up
 from tfcompile.planner.causes.obstacles import Blocked, Obstacle, TooFewSteps, TooSlow
 from tfcompile.planner.effort import Effort
-from tfcompile.planner.invariants import Builder, imagined, settle
+from tfcompile.planner.invariants import Builder, coarse, imagined, settle
 from tfcompile.planner.knots import TooManyKnots
 from tfcompile.planner.step_sizes import has_one_basin, is_flat
 from tfcompile.planner.tolerance import DECISIONS, Trade
@@ -229,7 +229,12 @@ class _Search:
         if any(loop.endless and _is_too_long_to_unroll(loop, part) for loop, _, part in rounds):  # steps multiply
             self.most = 2 ** max(k for k in range(11) if not k or self._fits(2**k))
         counts = {site: 1 if rules[site] is RuleTag.OBJECTIVE_GAP else self.most for site in self.open}
-        start = Plan({}, {}, {site: Invariant(rule, 0.0, 0.0) for site, rule in rules.items()})
+        # FISTA stays within twice w_norm. Starting there saves a pass over all of its steps.
+        radius = coarse(2.08 * float(problem.setting().w_norm or 0))
+        radii = {
+            part.site: radius for loop, _, part in rounds if rules[part.site] is RuleTag.MOMENTUM and loop.steps > 1
+        }
+        start = Plan({}, {}, {site: Invariant(rule, radii.get(site, 0.0), 0.0) for site, rule in rules.items()})
         try:
             self.circuit, analysis = settle(problem.setting, problem.circuit(counts, start), imagined({}))
         except Overflow as error:  # the cause may lie in a loop before the place that overflows

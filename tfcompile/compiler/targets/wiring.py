@@ -64,9 +64,14 @@ class Wiring:
         outside[:-1, 0] = False  # the query has a role of its own, the last
         for column, rows in enumerate(self.flags, 1):
             outside[rows.indices, column] = False
-        patterns, roles = np.unique(outside, axis=0, return_inverse=True)
+        roles = np.zeros(self.tokens, np.int64)
+        for marks in outside.T:  # numbers the patterns in their order, without sorting the tokens
+            roles = 2 * roles + marks
+            roles = (np.cumsum(np.bincount(roles) > 0) - 1)[roles]
+        patterns = np.empty((roles.max() + 1, outside.shape[1]), bool)
+        patterns[roles] = outside
         constants = [mix((1, self.one), *zip(map(int, row[1:]), self.flags.values(), strict=True)) for row in patterns]
-        return roles.reshape(-1).astype(np.int64), list(map(self.stored, constants))
+        return roles, list(map(self.stored, constants))
 
     def readout(self) -> list[Stored]:
         """Return a row for each coordinate of each output."""

@@ -102,6 +102,9 @@ def compiled(formula: Expr, inputs: tuple[Expr, ...] = ()) -> Callable[[Any], Nu
         return lambda values: arb.pi() if formula == sympy.pi else arb.const_e()
     parts = [compiled(argument, inputs) for argument in formula.args]
     if (fold := _FOLDS.get(type(formula))) is not None:
+        if len(parts) == 2:
+            first, second = parts
+            return lambda values: fold(first(values), second(values))
         return lambda values: functools.reduce(fold, [part(values) for part in parts])
     if isinstance(formula, sympy.Abs):
         return lambda values: abs(parts[0](values))

@@ -149,7 +149,7 @@ class Derivation:
                 raise CheckError(f"{about}: nothing discharges a hypothesis of the lemma '{lemma.name}'")
             values = [bound.value for bound in inputs]
             groups = [values] if lemma is not lemmas.SUM else [[fmpq(0), *pair] for pair in _pairs(values)]
-            for group in groups:
+            for group in groups if lemma.requires or min(values, default=0) < 0 else ():
                 if (unmet := lemma.unmet(*group)) is not None:
                     shown = ", ".join(f"{name} = {above(v):.6g}" for name, v in zip(lemma.inputs, group, strict=True))
                     raise CertificationError(f"{about}: the lemma '{lemma.name}' needs {unmet}, but {shown}")
