@@ -1,6 +1,8 @@
+import functools
 from dataclasses import replace
 from types import SimpleNamespace
 
+import mpmath
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -14,6 +16,8 @@ from tfcompile.compiler.momentum import updates_of
 from tfcompile.ir import graph as g
 from tfcompile.ir.estimates import LogDet
 from tfcompile.ir.rewriting import rewritten
+from tfcompile.ir.storage import graph_of
+from tfcompile.kernel.analysis.squarings import refinement
 
 pytestmark = pytest.mark.filterwarnings("ignore:Objective did not converge")
 SLOW = tfc.Assumptions(d=3, n=8, x_norm=2, y_abs=2, spectrum=(0.002, 3), w_norm=2)
@@ -171,3 +175,54 @@ def test_a_series_for_another_determinant_is_a_refusal(monkeypatch):
 def test_a_loop_that_is_too_slow_points_to_optimize():
     with pytest.raises(tfc.ToleranceError, match=r"--optimize may take about \d\d layers"):
         tfc.compile(models.shipped("least_squares"), assume=replace(SLOW, spectrum=(1e-6, 3)), eps=0.1)
+
+
+def nearly_collinear(seed, gap=0.06):
+    random, year = np.random.default_rng(seed), np.arange(16.0)
+    return np.c_[year, year + gap * random.standard_normal(16)], 6e4 + 700 * year + 300 * random.standard_normal(16)
+
+
+@functools.cache
+def refined(name):
+    X, y = map(np.array, zip(*map(nearly_collinear, range(8)), strict=True))
+    options = {"like": (X, y), "standardize": True, "optimize": True, "eps": 0.01}
+    return tfc.compile(
+        models.shipped(name), {"intercept": True} | ({"lam": 1e-5} if name == "ridge" else {}), **options
+    )
+
+
+@pytest.mark.parametrize(("name", "lam"), [("least_squares", 0), ("ridge", 1e-5)])
+@given(seed=st.integers(0, 7), mix=st.floats(-1, 1))
+def test_refinement_goes_past_the_rounding_of_squaring(name, lam, seed, mix):
+    model, (X, y) = refined(name), nearly_collinear(seed)
+    y = mix * y + (1 - abs(mix)) * y[::-1]
+    assert model.layers < 60 and max(len(loop.states) for loop in graph_of(model.metadata).loops) == 3
+    with mpmath.workdps(50):
+        z = mpmath.matrix((X - X.mean(axis=0)) / X.std(axis=0))
+        fit = z * mpmath.lu_solve(z.T * z + 16 * lam * mpmath.eye(2), z.T * mpmath.matrix(y - y.mean()))
+    error = np.abs(model(X, y, X).numpy() - y.mean() - np.array(fit.tolist(), float)[:, 0])
+    assert (error <= model.error_bound(X, y, X)).all()
+
+
+def test_a_refined_model_passes_the_audit_and_the_falsifier():
+    model = refined("least_squares")
+    assert tfc.verify(model) and tfc.falsify(model).ratio <= 1
+
+
+@pytest.mark.parametrize("edit", ["estimate", "residual", "sum"])
+def test_only_a_refinement_of_the_same_solution_counts(edit):
+    (loop,) = (loop for loop in graph_of(refined("ridge").metadata).loops if len(loop.states) == 3)
+    (first, *middle, last), (z, change, w) = loop.phases, map(g.form, loop.states)
+    changes = {
+        "estimate": {"starts": (*loop.starts[:2], loop.starts[2].times(2))},
+        "residual": {"phases": (g.Phase(1, (z, first.updates[1] + w, w)), *middle, last)},
+        "sum": {"phases": (first, *middle, g.Phase(1, (z, change, w - change)))},
+    }
+    assert refinement(loop) is not None and refinement(loop.changed(**changes[edit])) is None
+
+
+def test_a_model_that_stays_deep_is_told(monkeypatch):
+    monkeypatch.setattr(optimize, "_refined", lambda *_: None)
+    options = {"like": nearly_collinear(1), "standardize": True, "optimize": True, "eps": 0.01}
+    with pytest.warns(UserWarning, match="even optimized, the model has .* layers; a shallower form reaches eps"):
+        tfc.compile(models.shipped("least_squares"), {"intercept": True}, **options)

@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import brentq
 
 import tfcompile as tfc
+from support import models
 from support.models import SMALL, inside, small
 from tfcompile.certificates import evidence
 from tfcompile.ir import interpreter
@@ -133,3 +134,16 @@ def test_what_cannot_be_told_names_its_loop_and_a_remedy(monkeypatch):
     monkeypatch.setattr(interpreter, "fixed_point", lambda _, start, __: (start + 0.1, np.ones(len(start), bool)))
     (said,) = {text.partition("cannot be told: ")[2] for text in model.check(*data).violations if "assume:" in text}
     assert said.startswith("the fixed point of loop2 (test_check.py:") and "number of steps" in said
+
+
+@pytest.mark.parametrize("wild", [1, 1e4])
+def test_queries_are_checked_together_as_each_is_alone(wild, monkeypatch):
+    def bounded(data):
+        return tfc.assume(models.shipped("ridge_holdout")(data, (0.1, 1), 2, steps=5)["prediction"], -100, 0)
+
+    monkeypatch.setattr("tfcompile.model.check._ROOM", 30)
+    model = tfc.compile(bounded, assume=models.SMALL, eps=0.1)
+    X, y, queries = models.inside(tfc.compile(models.shipped("ridge_holdout"), {"held_out": 2}, assume=models.SMALL))
+    queries = np.vstack([queries, -queries, wild * queries[:1]])
+    together = model.check(X, y, queries).holds.tolist()
+    assert together == [bool(model.check(X, y, query[None])) for query in queries] and len(set(together)) == 2

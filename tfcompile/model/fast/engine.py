@@ -29,6 +29,8 @@ from tfcompile.progress import progress
 class Engine:
     @np.errstate(all="ignore")
     def __init__(self, weights: Weights, device: torch.device, softmax: bool = False) -> None:
+        # Until glibc has freed a block this large, it gives memory back after each layer, and the next faults it in.
+        np.empty(2**25 - 2**16, np.uint8)
         plan = Plan(weights, softmax, device)
         layout = self.layout = plan.layout
         self.dtype, self.layers, self.written = layout.dtype, plan.layers, plan.written
