@@ -136,14 +136,16 @@ def test_what_cannot_be_told_names_its_loop_and_a_remedy(monkeypatch):
     assert said.startswith("the fixed point of loop2 (test_check.py:") and "number of steps" in said
 
 
-@pytest.mark.parametrize("wild", [1, 1e4])
+@pytest.mark.parametrize("wild", [5, 1e4])
 def test_queries_are_checked_together_as_each_is_alone(wild, monkeypatch):
     def bounded(data):
-        return tfc.assume(models.shipped("ridge_holdout")(data, (0.1, 1), 2, steps=5)["prediction"], -100, 0)
+        return tfc.assume(models.shipped("ridge_holdout")(data, (0.1, 1), 2, steps=5)["prediction"], -100, 100)
 
     monkeypatch.setattr("tfcompile.model.check._ROOM", 30)
     model = tfc.compile(bounded, assume=models.SMALL, eps=0.1)
     X, y, queries = models.inside(tfc.compile(models.shipped("ridge_holdout"), {"held_out": 2}, assume=models.SMALL))
     queries = np.vstack([queries, -queries, wild * queries[:1]])
-    together = model.check(X, y, queries).holds.tolist()
-    assert together == [bool(model.check(X, y, query[None])) for query in queries] and len(set(together)) == 2
+    together, alone = model.check(X, y, queries), [model.check(X, y, query[None]) for query in queries]
+    for name, holds in together.assumptions.items():
+        assert holds.tolist() == [each.assumptions[name].item() for each in alone]
+    assert together.holds.tolist() == [True] * 6 + [False] and "query 7" in str(together)
