@@ -2,17 +2,20 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.nn.utils import prune
 
 import tfcompile as tfc
 from support import models
 from tfcompile.format import limits
+from tfcompile.model.unmade import unmade
 
 
 def made(model):
-    return [index for index, block in enumerate(model.blocks) if not block.unmade]
+    return [index for index, block in enumerate(model.blocks) if not unmade(block)]
 
 
 @pytest.fixture
@@ -58,3 +61,29 @@ def test_the_limit_counts_zeros_only_where_they_are_made(model, tmp_path, monkey
     assert wide(*inputs).min() > 0
     with pytest.raises(tfc.InputError, match="as dense tensors the model would have"):
         wide(*inputs, engine="dense")
+
+
+def test_threads_get_the_same_parameter(model):
+    with ThreadPoolExecutor(4) as pool:
+        for block in (copy.deepcopy(model.blocks[0]) for _ in range(30)):
+            assert all(weight is block.v for weight in pool.map(getattr, [block] * 4, "vvvv"))
+
+
+def test_a_part_that_is_added_counts_at_once(model):
+    block = model.blocks[1]
+    block.register_buffer("w1", torch.ones(1, model.width, dtype=torch.float64))
+    block.register_buffer("w2", torch.ones(model.width, 1, dtype=torch.float64))
+    assert model.certificate is None
+
+
+def test_derivatives_in_the_weights_in_every_mode(model):
+    inputs, readout = models.inside(model), model.readout.detach()
+
+    def predictions(weight):
+        return torch.func.functional_call(model, {"readout": weight}, tuple(inputs))
+
+    expected = model(*inputs)
+    torch.testing.assert_close(torch.func.jvp(predictions, (readout,), (readout,))[1], expected)
+    torch.testing.assert_close(torch.vmap(predictions)(torch.stack([readout, 2 * readout]))[1], 2 * expected)
+    prune.identity(model.blocks[0], "v").v_mask.requires_grad_()
+    assert torch.autograd.grad(model(*inputs).sum(), model.blocks[0].v_mask)[0].any()

@@ -215,6 +215,11 @@ class ExactNaming(Naming, ExactPrinter):
             if max(g.free(form), default=None) == level and set(nodes).issuperset(g.varying([form], level or 0)):
                 yield f"where {name} = {self._spelled(form)}"
 
+    def _phase(self, loop: g.Loop, phase: g.Phase) -> Iterator[str]:
+        yield "  to the fixed point:" if phase.count is None else f"  {phase.count:,} time{'s' * (phase.count != 1)}:"
+        yield from (f"    {line}" for line in self._listed(g.varying(phase.updates, loop.level), loop.level))
+        yield f"    {', '.join(map(self.name, loop.states))} ← {', '.join(map(self.form, phase.updates))}"
+
     def _loop(self, loop: g.Loop) -> Iterator[str]:
         scope, where = self.within(loop), f" ({self.place(loop)})" * bool(self.place(loop))
         states = ", ".join(map(scope.name, loop.states))
@@ -223,14 +228,17 @@ class ExactNaming(Naming, ExactPrinter):
             yield f"  {self.name(g.Result(loop, loop.aim.index))} stands for {self.name(loop.aim.target)}"
         if loop.contraction is not None:
             yield f"  said to stretch distances by at most {self.number(loop.contraction)}"
-        for phase in loop.phases[: 1 if loop.aim else None]:
-            yield (
-                "  to the fixed point:" if phase.count is None else f"  {phase.count:,} time{'s' * (phase.count != 1)}:"
-            )
-            yield from (f"    {line}" for line in scope._listed(g.varying(phase.updates, loop.level), loop.level))
-            yield f"    {states} ← {', '.join(map(scope.form, phase.updates))}"
-        if loop.aim is not None and (more := sum(phase.count or 0 for phase in loop.phases[1:])):
+        aim = loop.aim
+        # A refinement changes its state only in its last step, after steps like its second.
+        waits = aim is not None and loop.phases[0].updates[aim.index] is g.form(loop.states[aim.index])
+        first = len(loop.phases) if aim is None else 1 + waits
+        last = max(first, len(loop.phases) - waits)
+        for phase in loop.phases[:first]:
+            yield from scope._phase(loop, phase)
+        if more := sum(phase.count or 0 for phase in loop.phases[first:last]):
             yield f"  and {more:,} more steps, which do not change what it stands for"
+        for phase in loop.phases[last:]:
+            yield from scope._phase(loop, phase)
         yield f"  end with {', '.join(self.name(g.Result(loop, i)) for i in range(len(loop.states)))} = {states}"
 
 

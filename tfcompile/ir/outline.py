@@ -52,7 +52,7 @@ def layers(circuit: Circuit, graph: Graph, stride: int) -> list[Row]:
             source = graph.sources.get(item.loop)
             for part in item.rounds:
                 each = part.layers * stride
-                what = f"{printer.name(item.loop)}: {part.count:,} steps of {each} layer{'s' * (each > 1)}"
+                what = f"{printer.name(item.loop)}: {part.count:,} step{'s' * (part.count != 1)} of {each} layer{'s' * (each > 1)}"
                 at = f"{source.file}:{source.line}" if source else ""
                 yield Row(prefix + span(start, part.count * each), "loop", what, at)
                 yield from rows(part.body, f"  {prefix.rstrip('+')}+")

@@ -10,7 +10,7 @@ from tfcompile.format.sparse import Sparse, held, sparse
 from tfcompile.format.weights import Array
 from tfcompile.model.changes import Original, has_hooks
 from tfcompile.model.effective import effective
-from tfcompile.model.unmade import Entries, Unmade
+from tfcompile.model.unmade import Entries, Unmade, unmade
 
 ROOM = 2**24  # entries in one intermediate tensor
 CACHED = 2**18  # softmax passes over its scores several times, so they should stay in the cache
@@ -36,19 +36,10 @@ class Block(nn.Module):
                 self.register_parameter(part, frozen(array))
         self.pattern, self.attention, self.middle, self.neurons, self.mlp = (nn.Identity() for _ in range(5))
 
-    @property
-    def unmade(self) -> Mapping[str, Entries]:
-        """The weights as their non-zero entries, for as long as nobody has asked for one."""
-        return self._parameters.entries if isinstance(self._parameters, Unmade) else {}
-
-    def held(self, part: str) -> Tensor | Entries:
-        """A weight, without making it dense."""
-        return self.unmade.get(part) or self[part]
-
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """`Module.to` and its kin convert the entries alone. Shared memory needs the very parameters."""
         parameters = self._parameters
-        sparse_still = bool(self.unmade) and not (
+        sparse_still = bool(unmade(self)) and not (
             (probe := fn(torch.zeros(1, device="cpu"))).is_cpu and probe.is_shared()
         )
         if sparse_still:
@@ -61,10 +52,8 @@ class Block(nn.Module):
                 self._parameters = parameters
 
     def __contains__(self, part: str) -> bool:
-        if unmade := self.unmade:
-            return part in unmade
         if part in self._parameters:
-            return self._parameters[part] is not None
+            return part in unmade(self) or self._parameters[part] is not None
         # prune leaves an attribute, and parametrize a property
         return part in PARTS and (part in vars(self) or part in self._buffers or hasattr(type(self), part))
 
@@ -103,8 +92,13 @@ class Block(nn.Module):
         return torch.cat([self.neurons(torch.relu(part @ w1.T)) @ w2.T for part in rows]).view(h.shape)
 
 
-BLOCK = Original(Block, "forward", "__getitem__", "__contains__", "held", "_normed", "_attend", "_mixed", "_mlp")
+BLOCK = Original(Block, "forward", "__getitem__", "__contains__", "_normed", "_attend", "_mixed", "_mlp")
 POINT = Original(nn.Identity, "forward")
+
+
+def weight_of(block: Block, part: str) -> Tensor | Entries:
+    """Without making it dense."""
+    return unmade(block).get(part) or block[part]
 
 
 def frozen(array: Array) -> nn.Parameter:

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn.modules import module as torch_modules
 from torch.nn.utils import parametrize
 
@@ -22,6 +24,13 @@ def _has_own_hooks(module: nn.Module) -> bool:
     if module._forward_pre_hooks and not all(map(only_derives_weight, module._forward_pre_hooks.values())):
         return True
     return any(part is not None and _has_own_hooks(part) for part in module._modules.values())
+
+
+def is_followed(tensor: torch.Tensor) -> bool:
+    """Whether it carries a derivative, in either mode, or belongs to a transform of torch.func."""
+    if (tensor.requires_grad and torch.is_grad_enabled()) or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return True
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 class Original:

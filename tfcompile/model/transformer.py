@@ -17,16 +17,16 @@ from tfcompile.format.arguments import shown
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array, Weights
 from tfcompile.model import bound, edits, state_dicts, structure
-from tfcompile.model.block import PARTS, Block, block_within, frozen
+from tfcompile.model.block import PARTS, Block, block_within, frozen, weight_of
 from tfcompile.model.certificate import Certificate
-from tfcompile.model.changes import Original, has_hooks
+from tfcompile.model.changes import Original, has_hooks, is_followed
 from tfcompile.model.dense import DenseEngine
 from tfcompile.model.effective import effective
 from tfcompile.model.fast.engine import Engine
 from tfcompile.model.inputs import Batch, prepare
 from tfcompile.model.precision import full_precision, supported
 from tfcompile.model.snapshot import Held, Snapshot
-from tfcompile.model.unmade import plain_tensors
+from tfcompile.model.unmade import plain_tensors, unmade
 
 if TYPE_CHECKING:
     from tfcompile.model.check import Check
@@ -158,8 +158,7 @@ class Transformer(nn.Module):
             if kind == "fast":
                 raise InputError(f"the fast engine does not run {unsupported}")
             return self.dense_engine()
-        training = torch.is_grad_enabled() and _learns(self)
-        if kind == "auto" and (training or metadata.training is not None or metadata.circuit is None):
+        if kind == "auto" and (metadata.training is not None or metadata.circuit is None or _is_differentiated(self)):
             return self.dense_engine()
         return self._snapshot().engine(metadata.target.softmax)
 
@@ -250,7 +249,7 @@ class Transformer(nn.Module):
 
     def _most(self, part: str) -> int:
         blocks = map(block_within, self.blocks)
-        return max((block.held(part).shape[0] for block in blocks if block and part in block), default=0)
+        return max((weight_of(block, part).shape[0] for block in blocks if block and part in block), default=0)
 
     def _appended(self) -> list[int]:
         return structure.appended(self.schedule, len(self.blocks), self._built_blocks)
@@ -272,7 +271,7 @@ class Transformer(nn.Module):
             tensors: dict[str, Held] = {name: effective(self, name) for name in names}
             blocks: Iterable[Any] = self.blocks
             for index, block in enumerate(blocks):
-                tensors |= {f"blocks.{index}.{part}": block.held(part) for part in PARTS if part in block}
+                tensors |= {f"blocks.{index}.{part}": weight_of(block, part) for part in PARTS if part in block}
         return tensors
 
     def _snapshot(self) -> Snapshot:
@@ -292,11 +291,13 @@ class Transformer(nn.Module):
 _TRANSFORMER = Original(Transformer, "forward", "run", "engine", "dense_engine", "batch")
 
 
-def _learns(module: nn.Module) -> bool:
-    """Whether some parameter needs a gradient. `parameters()` would make every block dense."""
-    own = () if isinstance(module, Block) and module.unmade else module._parameters.values()
-    parts = (part for part in module._modules.values() if part is not None)
-    return any(weight is not None and weight.requires_grad for weight in own) or any(map(_learns, parts))
+def _is_differentiated(module: nn.Module) -> bool:
+    """Whether autograd or torch.func follows a weight, or what one is computed from. It makes no block dense."""
+    own = () if unmade(module) else module._parameters.values()
+    attributes = map(vars(module).get, (*PARTS, "embed", "role_embed", "readout"))
+    tensors = (tensor for tensor in (*own, *module._buffers.values(), *attributes) if isinstance(tensor, Tensor))
+    parts = (part for part in module._modules.values() if part is not None and type(part) is not nn.Identity)
+    return any(map(is_followed, tensors)) or any(map(_is_differentiated, parts))
 
 
 def load(path: str | os.PathLike[str]) -> Transformer:

@@ -1,6 +1,7 @@
 """A block's parameters while nobody has asked for them. Until then they cost only their non-zero entries."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 
 from tfcompile.format import limits
 from tfcompile.format.sparse import Array, Sparse
+
+_making = threading.Lock()
 
 
 class Entries(NamedTuple):
@@ -43,11 +46,11 @@ class Unmade(MutableMapping[str, Any]):
         self.entries = {part: held._replace(value=function(held.value)) for part, held in self.entries.items()}
 
     def make(self) -> dict[str, Any]:
-        if self.entries:
-            limits.dense(self.total)
-            with plain_tensors():
+        with _making, plain_tensors():  # two threads must get the same parameters
+            if self.entries:
+                limits.dense(self.total)
                 self.made |= {p: nn.Parameter(held.dense(), requires_grad=False) for p, held in self.entries.items()}
-            self.entries = {}
+                self.entries = {}
         self.owner._parameters = self.made
         return self.made
 
@@ -71,6 +74,11 @@ class Unmade(MutableMapping[str, Any]):
 
     def copy(self) -> dict[str, Any]:
         return self.make().copy()
+
+
+def unmade(module: nn.Module) -> Mapping[str, Entries]:
+    """Its weights as their non-zero entries, for as long as nobody has asked for one. They must not be edited."""
+    return module._parameters.entries if isinstance(module._parameters, Unmade) else {}
 
 
 @contextlib.contextmanager

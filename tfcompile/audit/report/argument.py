@@ -164,6 +164,11 @@ class _Writer:
                 f"the fixed point {self.voice.naming.name(run.loop.aim.target)}" if run.loop.aim else "its fixed point"
             )
         said = f"The model takes {steps} of {self.voice.loop(run.loop)}, which may not reach {goal}."
+        if run.rule is SQUARING and len(run.loop.states) == 3:
+            return (
+                f"{said} The first takes the residual of an earlier estimate, and the last corrects that estimate. "
+                "Each other step squares a matrix, whose norm bounds the share of the correction that is left."
+            )
         if run.rule is SQUARING:
             return f"{said} Each step squares a matrix, whose norm bounds the share of the way that is left."
         if run.rule is KERNEL:

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tfcompile.format.weights import Array
+from tfcompile.model.changes import is_followed
 from tfcompile.model.fast.run import Memo, Run, State
 
 Step = Callable[[State, Run], None]
@@ -62,10 +62,8 @@ def record_cuda(work: Callable[[], None]) -> Callable[[], None]:
 
 def is_recordable(*inputs: Tensor) -> bool:
     """A replay carries no derivatives, and no tracer sees it."""
-    tracked = torch.is_grad_enabled() and any(part.requires_grad for part in inputs)
     transformed = torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
-    dual = any(type(part) is not Tensor or forward_ad.unpack_dual(part).tangent is not None for part in inputs)
-    return not (tracked or transformed or dual)
+    return not transformed and not any(type(part) is not Tensor or is_followed(part) for part in inputs)
 
 
 def repeat(
