@@ -51,8 +51,8 @@ def layers(circuit: Circuit, graph: Graph, stride: int) -> list[Row]:
                 continue
             source = graph.sources.get(item.loop)
             for part in item.rounds:
-                each = part.layers * stride
-                what = f"{printer.name(item.loop)}: {part.count:,} step{'s' * (part.count != 1)} of {each} layer{'s' * (each > 1)}"
+                each, steps = part.layers * stride, f"{part.count:,} step{'s' * (part.count != 1)}"
+                what = f"{printer.name(item.loop)}: {steps} of {each} layer{'s' * (each > 1)}"
                 at = f"{source.file}:{source.line}" if source else ""
                 yield Row(prefix + span(start, part.count * each), "loop", what, at)
                 yield from rows(part.body, f"  {prefix.rstrip('+')}+")
