@@ -69,7 +69,7 @@ def test_what_stops_an_audit_is_no_verdict(call, saved, monkeypatch, error, stat
     [
         ("audit good", verification, "check"),
         ("inspect good", checkpoint, "from_named"),
-        ("run good good --query good", sheets, "_from_text"),
+        ("run good good --query good", sheets, "from_text"),
     ],
 )
 def test_a_lack_of_memory_is_not_blamed_on_a_file(call, saved, monkeypatch, allocate, command, module, name):

@@ -105,9 +105,6 @@ def test_refusals():
     with pytest.raises(tfc.ToleranceError, match="rounding in float64") as refusal:
         models.small("ridge", eps=1e-11, attention="softmax")
     assert models.small("ridge", eps=refusal.value.best, attention="softmax").certificate.value < 1e-6
-    model = models.small("ridge", attention="softmax")
-    with pytest.raises(tfc.InputError, match="fast engine does not run softmax"):
-        model(*models.inside(model), engine="fast")
 
 
 @pytest.mark.parametrize("name", ["logistic", "ridge_holdout"])

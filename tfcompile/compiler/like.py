@@ -61,7 +61,7 @@ def measured(trace: Trace, raw: Graph, x: Array, y: Array, headroom: float, give
         return assumptions
     largest = minimizer_norms(trace, raw, x, y, assumptions).max()
     # `check` finds the minimizer with other steps, and so with other last digits. Those remain where it is 0.
-    largest = largest or 1e-9 * assumptions.y_abs / (assumptions.x_norm or math.inf)
+    largest = largest or 1e-9 * assumptions.y_abs * min(assumptions.x_norm, 1 / (assumptions.x_norm or 1))
     return replace(assumptions, w_norm=largest * max(headroom, 1 + 1e-6) if math.isfinite(largest) else None)
 
 

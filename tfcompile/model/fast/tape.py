@@ -54,9 +54,7 @@ def _into(result: Tensor, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     if name == "relu":
         return functools.partial(torch.clamp_min, args[0], 0, out=result)
     if name in _TAKE_OUT:
-        return functools.partial(
-            getattr(torch, name.lstrip("_")), *args[: 2 if name == "_softmax" else None], **kwargs, out=result
-        )
+        return functools.partial(getattr(torch, name), *args, **kwargs, out=result)
     return lambda: result.copy_(op(*args, **kwargs))
 
 
