@@ -51,7 +51,7 @@ def _into(result: Tensor, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     name = op.overloadpacket.__name__
     if name in ("clone", "_to_copy"):
         return functools.partial(result.copy_, args[0])
-    if name == "relu":
+    if op is torch.ops.aten.relu.default:
         return functools.partial(torch.clamp_min, args[0], 0, out=result)
     if name in _TAKE_OUT:
         return functools.partial(getattr(torch, name), *args, **kwargs, out=result)
