@@ -2,10 +2,12 @@
 
 import math
 import multiprocessing
+import re
 import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import torch
 
@@ -25,6 +27,8 @@ def fastest(device, repeats, **calls):
 
 def peak_memory(device):
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if sys.platform == "linux":  # there a child's count starts at its parent's
+        host = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     return torch.cuda.max_memory_allocated() if device == "cuda" else host
 
 

@@ -105,7 +105,10 @@ class ReluHeads:
 
     def _attend(self, kind: _Class, q: Tensor | None, k: Tensor, v: Tensor, run: Run) -> Tensor:
         tokens, ramps, _ = kind
-        k, v = chosen(tokens, self.k, k, run), chosen(tokens, self.v, v, run)
+        k = chosen(tokens, self.k, k, run)
+        if v.shape[1] == 1 and not self.means and (q is None or q.shape[1] == 1):  # a mean of equal copies
+            return ramps(scores(q, k)).sum(dim=2, keepdim=True) * v
+        v = chosen(tokens, self.v, v, run)
         if self.means:
             return (ramps(k) * v).sum(dim=1, keepdim=True)
         if q is not None and ramps.slope is not None and (gram := self._gram(tokens, q, k, v, run)) is not None:
