@@ -17,6 +17,7 @@ from tfcompile.ir.circuit import Circuit, Item, Register, Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
+from tfcompile.ir.registers import Side
 from tfcompile.ir.storage import circuit_of, graph_of
 from tfcompile.model.arrays import read
 from tfcompile.model.check import as_chosen
@@ -116,9 +117,15 @@ def _read(model: Transformer, circuit: Circuit, scopes: list[_Scope], inputs: li
         x, y, query = (part.to(engine.dtype) for part in inputs)
         for time, values in engine.channels(x, y, query, channels).items():
             for (scope, form, register), value in zip(wanted[time], values, strict=True):
-                scope.found[form] = (
-                    value[:, slice(None) if register.per_row else slice(-1, None)].cpu().double().numpy()
-                )
+                scope.found[form] = _placed(value.cpu().double().numpy(), register, scope.exact, form)
+
+
+def _placed(value: Array, register: Register, exact: Interpreter, form: g.Form) -> Array:
+    """As the interpreter holds it. A decoder's register has the rows' values or the query's; the others are exact."""
+    if register.side is None or not form.per_row:
+        return value if register.per_row and register.side is None else value[:, -1:]
+    whole = np.broadcast_to(exact.form(form), (1, exact.tokens, form.width))
+    return np.hstack([value, whole[:, -1:]] if register.side is Side.ROW else [whole[:, :-1], value[:, -1:]])
 
 
 def _rows(graph: Graph, scope: _Scope, data: tuple[Array, ...]) -> list[Compared]:

@@ -15,8 +15,7 @@ from tfcompile.ir.choices import Choice
 from tfcompile.ir.circuit import Repeat
 from tfcompile.ir.interpreter import Interpreter
 from tfcompile.kernel.logic.arithmetic import above, precise
-from tfcompile.model.dense import DenseEngine
-from tfcompile.model.fast.engine import Engine
+from tfcompile.model.engines import AnyEngine, fast_engine
 
 _POINTS, _LOOPS = 12, 4
 
@@ -45,7 +44,7 @@ def convergence(audit: Audit) -> tuple[list[Convergence], int]:
         return [], 0
     data = inputs.Example(*(part[inside] for part in batch))
     checkpoint, found = audit.checkpoint, []
-    engine = Engine(checkpoint.weights, torch.device("cpu"), checkpoint.metadata.target.softmax)
+    engine = fast_engine(checkpoint.weights, torch.device("cpu"), checkpoint.metadata.target, domain.assumed.d)
     for repeat in _shown(audit):
         if (taken := Interpreter(*data).taken(repeat.loop.guards)).any():
             found.append(of_loop(audit, engine, repeat, inputs.Example(*(part[taken] for part in data))))
@@ -60,7 +59,7 @@ def _shown(audit: Audit) -> list[Repeat]:
     return sorted(loops, key=lambda item: item.time - item.end)[:_LOOPS]
 
 
-def of_loop(audit: Audit, engine: Engine | DenseEngine, repeat: Repeat, data: inputs.Example) -> Convergence:
+def of_loop(audit: Audit, engine: AnyEngine, repeat: Repeat, data: inputs.Example) -> Convergence:
     loop, interpreter = repeat.loop, Interpreter(*data)
     on_objective = loop in findings.gaps(audit.analysis)
     ends = np.cumsum([part.count for part in repeat.rounds])

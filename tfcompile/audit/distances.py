@@ -23,8 +23,7 @@ from tfcompile.kernel.execution import rule_for
 from tfcompile.kernel.rules.fista import FISTA
 from tfcompile.kernel.rules.objective_gap import OBJECTIVE_GAP
 from tfcompile.model.check import as_chosen
-from tfcompile.model.dense import DenseEngine
-from tfcompile.model.fast.engine import Engine
+from tfcompile.model.engines import AnyEngine
 from tfcompile.model.transformer import Transformer, require_model
 
 _DIGITS = 10_000
@@ -88,7 +87,7 @@ def distance(computed: Array, exact: Array, n: int) -> Array:
 
 
 def state_after(
-    engine: Engine | DenseEngine, circuit: Circuit, repeat: Repeat, layers: int, data: tuple[Array, ...]
+    engine: AnyEngine, circuit: Circuit, repeat: Repeat, layers: int, data: tuple[Array, ...]
 ) -> list[Array]:
     """The queries' copies of a loop's states, each (batch, m, width), after the model's first layers."""
     channels = [circuit.offsets[register] + i for register in repeat.carried for i in range(register.width)]

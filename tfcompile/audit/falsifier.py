@@ -59,7 +59,7 @@ def falsify(model: Transformer, examples: int = 40, steps: int = 10, seed: int =
         raise InputError("examples, steps and seed must be below 2^128")
     search = _Search(model)
     with progress("searching"):
-        search.extremes(seed)
+        search.domains = [domain for domain in search.domains if search.extremes(domain, seed)] or search.domains
         search.explore(examples, seed)
         search.ascend(steps, np.random.default_rng(seed))
     if search.worst is None:
@@ -74,9 +74,9 @@ class _Search:
     def __init__(self, model: Transformer) -> None:
         if model.metadata.certificate is None:
             raise InputError("the model has no certificate, so there is no bound to test")
-        self.model, self.domain = model, Domain(model.metadata)
+        self.model, self.domains = model, inputs.domains(model.metadata)
         self.bounds = {claim.output: claim.bound for claim in model.metadata.certificate.claims}
-        if list(self.bounds) != [output.name for output in self.domain.graph.outputs]:
+        if list(self.bounds) != [output.name for output in self.domains[0].graph.outputs]:
             raise InputError("the certificate speaks of other outputs than the model has")
         self.worst: tuple[float, Example, str] | None = None
         self.tried, self.hypotheses = 0, model.metadata.certificate.hypotheses
@@ -114,17 +114,20 @@ class _Search:
             self.worst = float(ratios.max()), Example(*(part[ratios.argmax()] for part in batch)), method
         return float(ratios.max())
 
-    def extremes(self, seed: int) -> None:
+    def extremes(self, domain: Domain, seed: int) -> bool:
+        """Whether any was inside."""
+        before = self.tried
         aligned = [(kind, kind if kind in inputs.DIRECTIONS else "random") for kind in inputs.LABELS]
         kinds = itertools.product(inputs.SPECTRA, inputs.ROWS, aligned)
         recipes = [
             Recipe(seed + i, spectrum, rows, *directions) for i, (spectrum, rows, directions) in enumerate(kinds)
         ]
-        self.offer(self.domain.build(recipes), "structured extremes")
+        self.offer(domain.build(recipes), "structured extremes")
         # Extreme labels saturate a program's functions, where their tables are exact.
         sizes = np.geomspace(0.02, 1, 24)
         mild = [Recipe(seed + i, "between", "gaussian", "noisy", "random", size) for i, size in enumerate(sizes)]
-        self.offer(self.domain.build(mild), "noisy linear data")
+        self.offer(domain.build(mild), "noisy linear data")
+        return self.tried > before
 
     def explore(self, count: int, seed: int) -> None:
         """Each of Hypothesis's examples is a few recipes, because a batch runs as fast as one."""
@@ -140,19 +143,24 @@ class _Search:
             verbosity=hypothesis.Verbosity.quiet,
             suppress_health_check=list(hypothesis.HealthCheck),
         )
-        @hypothesis.given(hypothesis.strategies.lists(strategies.recipes(), min_size=4, max_size=4))
-        def run(recipes: list[Recipe]) -> None:
-            hypothesis.target(min(self.offer(self.domain.build(recipes), "Hypothesis"), 1e300))
+        @hypothesis.given(
+            hypothesis.strategies.lists(strategies.recipes(), min_size=4, max_size=4),
+            hypothesis.strategies.sampled_from(self.domains),
+        )
+        def run(recipes: list[Recipe], domain: Domain) -> None:
+            hypothesis.target(min(self.offer(domain.build(recipes), "Hypothesis"), 1e300))
 
         if count:
             run()
 
     def ascend(self, steps: int, random: np.random.Generator) -> None:
         """The reference is no torch function, so the gradient comes from differences along random directions."""
-        assumed = self.domain.assumed
-        scales = assumed.x_norm * 0.3, (self.domain.high - self.domain.low) * np.sqrt(assumed.n) / 2, assumed.x_norm
-        for _ in range(steps if self.worst else 0):
-            assert self.worst is not None
+        if self.worst is None:
+            return
+        domain = Domain(self.model.metadata, len(self.worst[1].X))
+        assumed = domain.assumed
+        scales = assumed.x_norm * 0.3, (domain.high - domain.low) * np.sqrt(assumed.n) / 2, assumed.x_norm
+        for _ in range(steps):
             ratio, point, _ = self.worst
             if not np.isfinite(ratio):
                 break
@@ -180,7 +188,7 @@ class _Search:
                 for size in (1, 0.2, 0.03)
                 for mask in ((0, 0, 1), (0, 1, 0), (1, 0, 0), (1, 1, 1))
             ]
-            self.offer(self.domain.repaired(inputs.stacked(candidates)), "gradient ascent")
+            self.offer(domain.repaired(inputs.stacked(candidates)), "gradient ascent")
 
     def finding(self) -> Finding:
         assert self.worst is not None

@@ -1,6 +1,6 @@
 """Data inside a model's assumptions, with a taste for their edges."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from tfcompile.format.weights import Array
 from tfcompile.ir import measure
 from tfcompile.ir.choices import Test
 from tfcompile.ir.interpreter import Interpreter
+from tfcompile.ir.premises import fewest_rows
 from tfcompile.ir.storage import graph_of
 from tfcompile.model.check import assumed_loops, check
 from tfcompile.model.inputs import prepare
@@ -46,9 +47,20 @@ def stacked(examples: list[Example]) -> Example:
     return Example(*map(np.stack, zip(*examples, strict=True)))
 
 
+def domains(metadata: Metadata) -> list["Domain"]:
+    """One for an encoder. A decoder has one for each of a few lengths, from the longest to the shortest."""
+    whole = Domain(metadata)
+    (d, n), least = (whole.assumed.d, whole.assumed.n), fewest_rows(whole.graph)
+    lengths = {least, least + 1, d + 1, (d + n) // 2, n - 1} if metadata.target.causal else set()
+    return [whole, *(Domain(metadata, rows) for rows in sorted(lengths, reverse=True) if least <= rows < n)]
+
+
 class Domain:
-    def __init__(self, metadata: Metadata) -> None:
-        self.metadata, self.assumed, self.graph = metadata, metadata.assumptions, graph_of(metadata)
+    """Of contexts with this many `rows`, by default n."""
+
+    def __init__(self, metadata: Metadata, rows: int | None = None) -> None:
+        self.metadata, self.graph = metadata, graph_of(metadata)
+        self.assumed = replace(metadata.assumptions, n=rows or self.graph.n)
         low, high = self.graph.labels
         self.low = -self.assumed.y_abs if low is None else max(low, -self.assumed.y_abs)
         self.high = self.assumed.y_abs if high is None else min(high, self.assumed.y_abs)
@@ -137,7 +149,7 @@ class Domain:
             for features, rows in fits:
                 z = Interpreter(x, np.zeros((*x.shape[:2], self.graph.k)), x[:, :0]).rows(features, rows)
                 z = np.nan_to_num(z)
-                values, vectors = np.linalg.eigh(z.swapaxes(1, 2) @ z / rows.count)
+                values, vectors = np.linalg.eigh(z.swapaxes(1, 2) @ z / z.shape[1])
                 if (good := (values[:, -1] <= high) & (values[:, 0] >= low if low else True)).all():
                     continue
                 aimed = np.clip(values, (1 + margin) * low, (1 - margin) * high)

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from tfcompile.audit import inputs
-from tfcompile.audit.inputs import Domain, Example, Recipe
+from tfcompile.audit.inputs import Example, Recipe, domains
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.model.transformer import Transformer
 
@@ -16,8 +16,10 @@ def recipes() -> st.SearchStrategy[Recipe]:
 
 def examples(model: Transformer) -> st.SearchStrategy[Example]:
     """Triples (X, y, X_query) on which `model.check` holds: extreme spectra, and rows and labels at their limits."""
-    domain = Domain(model.metadata)
-    batches = recipes().map(lambda recipe: domain.build([recipe])).filter(lambda batch: bool(model.check(*batch)))
+    batches = st.builds(
+        lambda domain, recipe: domain.build([recipe]), st.sampled_from(domains(model.metadata)), recipes()
+    )
+    batches = batches.filter(lambda batch: bool(model.check(*batch)))
     return batches.map(lambda batch: Example(*(part[0] for part in batch)))
 
 

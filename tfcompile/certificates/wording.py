@@ -8,6 +8,7 @@ from tfcompile.certificates.claims import meant
 from tfcompile.certificates.minimized import minimized
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Choice, Test
+from tfcompile.ir.premises import fewest_rows
 from tfcompile.ir.printer import curve_text, exactly, number
 from tfcompile.ir.solvers import BOUND, StandIn
 from tfcompile.kernel.analysis.affine import solution
@@ -18,6 +19,10 @@ from tfcompile.kernel.logic.arithmetic import rounded_up
 
 _NAMED = 3  # objectives in one statement
 _FINITE = " This holds wherever the outputs of that run are finite."
+_AT_A_TOKEN = (
+    " The program runs on the prefix alone, and the model is read at the prefix's last token. Shorter prefixes need not"
+    " meet the assumptions, but the queries at their tokens must be within x_norm too."
+)
 _UNLIMITED = " Nothing limits that bound in advance."
 
 
@@ -35,6 +40,8 @@ class Statement:
 def statement(found: Conclusion, analysis: Analysis, standardize: bool, most: int = _NAMED) -> Statement:
     """It names at most `most` objectives."""
     opening = "On all data that meets the assumptions" + " once its features are standardized" * standardize + ","
+    if causal := analysis.setting.target.causal:
+        opening = _on_prefixes(analysis, standardize)
     value, picks = f"{rounded_up(float(found.bound), 3):g}", _picks(found, analysis)
     notes = "".join(_resting(analysis, loop) for loop in findings.hypotheses(analysis) if loop not in found.nodes)
     limits = (node.target.loop for node in found.nodes if isinstance(node, StandIn) and not solution(node.target))
@@ -42,6 +49,7 @@ def statement(found: Conclusion, analysis: Analysis, standardize: bool, most: in
         f" The fixed point of {analysis.setting.printer.name(loop)} is its limit from its start." for loop in limits
     )
     notes += _FINITE * any(each.by_residual for each in analysis.conclusions)  # a solver's NaN reaches every output
+    notes += _AT_A_TOKEN * causal
     if found.by_residual:
         if found.output.name == BOUND:
             return Statement(
@@ -62,6 +70,13 @@ def statement(found: Conclusion, analysis: Analysis, standardize: bool, most: in
         f"{rounded_up(float(found.distance), 3):g} of its exact value at those weights; "
     )
     return Statement(opening, "nothing bounds its distance from a minimizer's", picks, _gaps(found, analysis) + notes)
+
+
+def _on_prefixes(analysis: Analysis, standardize: bool) -> str:
+    least, most = fewest_rows(analysis.setting.graph), analysis.setting.graph.n
+    longest = "n" if analysis.setting.symbolic else most
+    scaled = " once it is standardized by its own rows" * standardize
+    return f"On every prefix of {least} to {longest} rows that meets the assumptions{scaled},"
 
 
 def _target(found: Conclusion, analysis: Analysis, most: int) -> str:

@@ -30,6 +30,7 @@ def command(
     json: options.Json = False,
     exact: Annotated[bool, typer.Option("--exact", help="Analyze in real arithmetic, with no rounding.")] = False,
     optimize: Annotated[bool, typer.Option("--optimize", help="Analyze the loops that --optimize makes.")] = False,
+    target: options.Target = "encoder",
 ) -> None:
     """Print a program's bound and sizes, as a theorem and as formulas.
 
@@ -48,7 +49,7 @@ def command(
     }
     assume = replace(all_symbolic(values), **options.stated(d, n, x_norm, y_abs, spectrum, w_norm))
     style: dict[str, Any] = {"dtype": dtype, "functions": functions, "exact": exact, "optimize": optimize}
-    found = analyze(function, values, assume=assume, eps=eps, output=output, **style)
+    found = analyze(function, values, assume=assume, eps=eps, output=output, target=target, **style)
     text: Any = typeset if latex else str
     if json:
         say_json(

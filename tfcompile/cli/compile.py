@@ -37,6 +37,8 @@ def command(
     ignore: options.Ignore = None,
     categorical: options.Categorical = None,
     drop_missing: options.DropMissing = False,
+    target: options.Target = "encoder",
+    min_rows: Annotated[int, typer.Option(help="The shortest prefix that a decoder's assumptions should admit.")] = 1,
 ) -> None:
     """Compile a program to a checkpoint with a certificate.
 
@@ -57,7 +59,7 @@ def command(
         raise InputError(f"{given_flag} speaks of the table that --like gives")
 
     from tfcompile.cli.like import compile_like
-    from tfcompile.compiler import gaussian, pipeline
+    from tfcompile.compiler import gaussian, pipeline, prefixes
     from tfcompile.compiler.job import Job
     from tfcompile.compiler.optimize import estimated_layers
     from tfcompile.compiler.style import Style
@@ -67,6 +69,8 @@ def command(
     values = options.parameters(function, params)
     build = partial(pipeline.compile, params=values, eps=None if uncertified else eps, dtype=dtype, reuse=reuse)
     build = partial(build, standardize=standardize, attention=attention, functions=functions, optimize=optimize)
+    build, style = partial(build, target=target, min_rows=min_rows), Style(dtype, attention, functions, reuse, target)
+    shortest = prefixes.check_min_rows(min_rows, True) if style.causal else None
     given = options.stated(d, n, x_norm, y_abs, spectrum, w_norm) | ({} if k is None else {"k": k})
     for source in (like, Path(program.rpartition(":")[0])):
         options.keep(source, output)
@@ -74,7 +78,7 @@ def command(
         build = partial(build, assume=given, headroom=headroom)
         model = compile_like(build, function, values, columns, standardize, drop_missing)
     else:
-        model = build(function, assume=gaussian.for_program(function, values, given))
+        model = build(function, assume=gaussian.for_program(function, values, given, shortest))
     model.save(output)
     if json:
         say_json(summary.fields(model))
@@ -85,7 +89,6 @@ def command(
     for loop in (loop for loop in graph.loops if optimize and loop.endless and not loop.aim and loop not in aims):
         warn(f"no rewrite certifies in fewer layers for the loop at {graph.sources.get(loop)}")
     if model.layers > _DEEP and not (optimize or uncertified):
-        job = Job(model.assumptions, Style(dtype, attention, functions, reuse))
-        layers = estimated_layers(graph, job, eps)
+        layers = estimated_layers(graph, Job(model.assumptions, style), eps)
         if layers is not None and layers < 0.8 * model.layers:
             warn(f"--optimize would take about {layers:,} layers in place of {model.layers:,}")

@@ -88,8 +88,8 @@ def named_models(paths: list[Path], device: torch.device) -> list[tuple[str, Tra
     for path in dict.fromkeys(paths):
         model = load(path).to(device)
         name, n = path.name.removesuffix(".safetensors"), model.assumptions.n
-        name = name.removesuffix(f"-{n}") if len(paths) > 1 else name
-        while (name, n) in found:
+        name = name.removesuffix(f"-{n}") if len(paths) > 1 and not model.causal else name
+        while any(name == other and (n == rows or model.causal or found[other, rows].causal) for other, rows in found):
             name = f"{name}'" if name.startswith(str(path)) else str(path)
         found[name, n] = model
     return [(name, model) for (name, _), model in found.items()]

@@ -26,8 +26,9 @@ def command(
 ) -> None:
     """Compare checkpoints and classical estimators on the same episodes.
 
-    Each checkpoint runs at its own number of rows, and the baselines at all of those and at each --n. The ± is one
-    standard error, and `inside` is the share of episodes that meet a certificate's assumptions.
+    Each checkpoint runs at its own number of rows, and the baselines at all of those and at each --n. A decoder
+    runs at each --n that it takes, or else at lengths from 1 to its longest. The ± is one standard error, and
+    `inside` is the share of episodes that meet a certificate's assumptions.
     """
     from tfcompile.experiments import baselines, evaluation, figures, results, tasks
 
@@ -37,7 +38,11 @@ def command(
             options.keep(path, plot)
     models = named_models(checkpoints or [], options.device(device))
     width = next((model.assumptions.d for _, model in models), 20) if d is None else d
-    counts, scores = sorted({*(n or ()), *(model.assumptions.n for _, model in models)}), []
+    own_counts = (rows for _, model in models if not (n and model.causal) for rows in evaluation.lengths(model))
+    counts, scores = sorted({*(n or ()), *own_counts}), []
+    for name, model in models:
+        if not any(evaluation.takes_rows(model, rows) for rows in counts):
+            raise InputError(f"{name} takes at most {model.assumptions.n} rows, and each --n is more")
     if not models and baseline == ["none"]:
         raise InputError("there is nothing to evaluate", "give a checkpoint or a baseline")
     for text in task or ["linear"]:
@@ -48,7 +53,7 @@ def command(
             else [name for name in baseline if name != "none"]
         )
         for rows in counts or [usual.n]:
-            own = {name: model for name, model in models if model.assumptions.n == rows}
+            own = {name: model for name, model in models if evaluation.takes_rows(model, rows)}
             suited = [name for name in names if baseline or rows >= 5 or name not in ("holdout", "cv")]
             scores += evaluation.evaluate(usual.with_rows(rows), own, suited, episodes, seed)
     if json:

@@ -41,6 +41,7 @@ DropMissing = Annotated[bool, typer.Option("--drop-missing", help="Leave out con
 Device = Annotated[str | None, typer.Option(help="Where the model runs; by default the GPU, if there is one.")]
 Dtype = Annotated[str, typer.Option(help="float64 or float32.")]
 Functions = Annotated[str, typer.Option(help="Where sums of ReLUs go: mlp, or heads for one layer a step.")]
+Target = Annotated[str, typer.Option(help="encoder; or decoder, which is causal and takes up to n rows.")]
 D = Annotated[int | None, typer.Option("--d", help="The number of features.")]
 N = Annotated[int | None, typer.Option("--n", help="The number of context rows.")]
 XNorm = Annotated[float | None, typer.Option(help="Bounds the norm of every row's features.")]

@@ -19,7 +19,7 @@ def command(
     device: options.Device = None,
     json: options.Json = False,
 ) -> None:
-    """Run the paper's three comparisons with compiled models in them, and plot error against depth."""
+    """Run the paper's three comparisons with compiled models in them, and plot error against examples and depth."""
     from tfcompile.experiments import paper, results
 
     chosen = options.device(device)

@@ -23,6 +23,7 @@ def fields(model: Transformer) -> dict[str, Any]:
         "neurons": model.neurons,
         "dtype": model.weights().embed.dtype.name,
         "attention": metadata.attention,
+        "causal": model.causal,
         "standardize": metadata.standardize,
         "assumptions": metadata.assumptions.to_json(),
         "claim": certificate and certificate.claim,
@@ -39,9 +40,8 @@ def lines(model: Transformer) -> list[str]:
     found, certificate = fields(model), model.certificate
     text = [
         f"{found['program']}({', '.join(f'{name}={value}' for name, value in found['params'].items())})",
-        "layers {layers:,}, heads {heads:,}, neurons {neurons:,}, width {width:,}, {dtype}, {attention}".format(
-            **found
-        ),
+        "layers {layers:,}, heads {heads:,}, neurons {neurons:,}, width {width:,}, {dtype}, {attention}".format(**found)
+        + ", causal" * model.causal,
         f"assumes {model.assumptions}" + ", of standardized features" * found["standardize"],
         "",
     ]

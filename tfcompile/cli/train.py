@@ -9,6 +9,7 @@ import typer
 from tfcompile.cli import options
 from tfcompile.cli.output import say, say_json
 from tfcompile.errors import InputError
+from tfcompile.format.targets import KINDS, is_causal
 
 Count = Annotated[int | None, typer.Option(help="In place of the setting's.")]
 
@@ -32,12 +33,14 @@ def command(
     save_every: Annotated[int, typer.Option(help="Steps between saves, from which a killed run goes on.")] = 200,
     device: options.Device = None,
     json: options.Json = False,
+    target: Annotated[str | None, typer.Option(help="encoder; or decoder, which learns at every position.")] = None,
 ) -> None:
     """Train a transformer of the compiled kind on a task. The result has no certificate.
 
     The loss goes to OUTPUT.log.csv. After a kill, the same command goes on from OUTPUT.state. For several GPUs or
     machines, start it with torchrun: torchrun --nproc-per-node 4 -m -- tfcompile train ...
     """
+    from tfcompile.compiler.style import one_of
     from tfcompile.experiments import tasks, training
     from tfcompile.experiments.architecture import random_model
     from tfcompile.model.transformer import load
@@ -48,16 +51,21 @@ def command(
         training.SETTINGS[setting],
         _given(layers=layers, width=width, heads=heads, layer_norm=layer_norm, dtype=dtype),
     )
+    one_of("target", "encoder" if target is None else target, KINDS)
     regime = replace(chosen.regime, **_given(steps=steps, batch=batch, rate=lr, seed=seed))
     if start is None:
         on = tasks.task(task, chosen.d if d is None else d, chosen.n if n is None else n)
-        model = random_model(replace(chosen.architecture, **shape), on.d, on.n, seed)
+        model = random_model(
+            replace(chosen.architecture, **shape, causal=is_causal(target or "encoder")), on.d, on.n, seed
+        )
     elif shape:
         raise InputError(f"--{min(shape).replace('_', '-')} is for random weights, and --from gives a model")
     else:
         for ending in ("", ".log.csv", ".state"):
             options.keep(start, Path(f"{output}{ending}"))
         model = load(start).untie()
+        if target is not None and is_causal(target) != model.causal:
+            raise InputError(f"{start} is no {target}, and training does not change that", "leave --target out")
         on = tasks.task(task, model.assumptions.d if d is None else d, model.assumptions.n if n is None else n)
         regime = replace(regime, rate=training.SETTINGS["paper"].regime.rate if lr is None else lr)
     training.train(model, on, regime, output, options.device(device), save_every)

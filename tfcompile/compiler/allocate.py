@@ -14,6 +14,7 @@ from tfcompile.ir.circuit import Circuit, Clear, Item, Register, Repeat, Write
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.interning import Interned
 from tfcompile.ir.linear import Linear, single
+from tfcompile.ir.registers import Side
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def allocate(circuit: Circuit, reuse: bool = True) -> Circuit:
     clears: list[Item] = [
         Write(time, r, UNIT, Clear(), f"clear {names[r]}", None) for r, time in stops.items() if lives[r].dirty
     ]
-    places = {r: Register(index, r.width, r.per_row) for index, slot in enumerate(slots) for r in slot}
+    places = {r: r.changed(index=index) for index, slot in enumerate(slots) for r in slot}
     views = tuple(
         dataclasses.replace(
             view,
@@ -63,8 +64,8 @@ def allocate(circuit: Circuit, reuse: bool = True) -> Circuit:
         for view in circuit.views
     )
     views = tuple(view for view in views if view.start <= view.stop)  # its terms may never be held together
-    parts = circuit.outside, (*circuit.body, *clears), circuit.outputs, views
-    outside, body, outputs, views = _renamed(parts, places)
+    parts = circuit.outside, (*circuit.body, *clears), circuit.outputs, views, circuit.positions
+    outside, body, outputs, views, positions = _renamed(parts, places)
     return Circuit(
         tuple(places[slot[0]] for slot in slots),
         tuple(", then ".join(names[register] for register in slot) for slot in slots),
@@ -74,6 +75,7 @@ def allocate(circuit: Circuit, reuse: bool = True) -> Circuit:
         circuit.plan,
         tuple(dataclasses.replace(held, register=places[held.register]) for held in circuit.holdings),
         views,
+        positions,
     )
 
 
@@ -105,15 +107,15 @@ def _sharing(lives: Mapping[Register, _Life]) -> list[list[Register]]:
     Only those of one width and kind share, so that a channel is either always shared or never. Lives are intervals, so
     a greedy colouring in the order of their starts takes the fewest colours.
     """
-    alike: dict[tuple[int, bool], dict[Register, _Life]] = defaultdict(dict)
+    alike: dict[tuple[int, bool, Side | None], dict[Register, _Life]] = defaultdict(dict)
     for register, life in lives.items():
-        alike[register.width, register.per_row][register] = life
+        alike[register.width, register.per_row, register.side][register] = life
     colours: dict[Register, int] = {}
     for some in alike.values():
         colours |= nx.greedy_color(_Interference(some), strategy=lambda graph, _: iter(graph))
-    slots: dict[tuple[int, bool, int], list[Register]] = defaultdict(list)
+    slots: dict[tuple[int, bool, Side | None, int], list[Register]] = defaultdict(list)
     for register in lives:
-        slots[register.width, register.per_row, colours[register]].append(register)
+        slots[register.width, register.per_row, register.side, colours[register]].append(register)
     return list(slots.values())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tfcompile.compiler import headers
+from tfcompile.compiler import headers, prefixes
 from tfcompile.compiler import like as measuring
 from tfcompile.errors import InputError
 from tfcompile.format.arguments import flag, real, shown, whole
@@ -16,7 +16,7 @@ from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program, trace_program
 from tfcompile.model import frames
 from tfcompile.model.arrays import read
-from tfcompile.model.inputs import prepare
+from tfcompile.model.inputs import Batch, prepare
 from tfcompile.model.names import Names, refuse_repeats
 
 Examples = tuple[Array, Array]  # features and labels, each a batch of data sets
@@ -49,8 +49,8 @@ def coded(like: Any, ignore: Any, categorical: Any) -> tuple[Any, TableLayout]:
     return (X, like[1]), layout
 
 
-def examples(like: Any, standardize: bool, columns: Any) -> tuple[Examples | None, Names | None]:
-    """Return the example data, and the names of the columns. Names in `columns` replace those of the data."""
+def examples(like: Any, columns: Any) -> tuple[Batch | None, Names | None]:
+    """Return the example data as given, and the names of the columns. Names in `columns` replace those of the data."""
     names = headers.given(columns)
     if like is None:
         return None, names
@@ -58,8 +58,19 @@ def examples(like: Any, standardize: bool, columns: Any) -> tuple[Examples | Non
     renames = names is None or x.names is None or set(names).isdisjoint(x.names)
     if renames and x.names is not None:
         refuse_repeats("X", x.names)
-    data = prepare(replace(x, names=None) if renames else x, y, None, None, standardize, known=names).numpy()[:2]
-    return data, headers.of_examples(x, y, getattr(like[1], "name", None), data[1].shape[2]) if names is None else names
+    data = prepare(replace(x, names=None) if renames else x, y, None, None, False, known=names)
+    return data, headers.of_examples(x, y, getattr(like[1], "name", None), data.y.shape[2]) if names is None else names
+
+
+def of_prefixes(
+    program: Program, params: Mapping[str, Any] | None, given: Batch, assume: Any, min_rows: int, standardize: bool
+) -> Examples:
+    """Return the prefixes that a decoder's assumptions are measured on. None is longer than an n in `assume`."""
+    (_, rows, d), n = given.x.shape, assume.get("n") if isinstance(assume, Mapping) else getattr(assume, "n", None)
+    if not len(given.x):
+        raise InputError("like holds no data set")
+    trace = Trace(d, rows if n is None else min(rows, whole("n", n, 1)), given.y.shape[2])
+    return prefixes.examples(given, prefixes.lengths(program, params, trace, min_rows), standardize)
 
 
 def assumptions(

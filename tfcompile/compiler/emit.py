@@ -68,7 +68,7 @@ def emit(circuit: Circuit, graph: Graph, style: Style) -> Emitted:
         blocks.append(LazyBlock(block))
         labels.append(tuple(head.label for head in heads))
     roles, constants = wiring.roles()
-    embed, schedule = np.eye(wiring.width, graph.d + graph.k, dtype=dtype), np.array(places, np.int64)[ids]
+    embed, schedule = wiring.embed(graph.d + graph.k), np.array(places, np.int64)[ids]
     role_embed, readout = (stack([rows])[0].dense() for rows in (constants, wiring.readout()))
     weights = Weights(embed, roles, role_embed, tuple(blocks), schedule, readout)
     return Emitted(weights, (*circuit.channels, *wiring.added), tuple(labels))

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tfcompile.compiler import like
+from tfcompile.compiler import like, prefixes
 from tfcompile.compiler.resolve import sketch
 from tfcompile.errors import Error
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array
+from tfcompile.ir.interpreter import prefixes as in_prefixes
 from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program
 
@@ -47,12 +48,17 @@ def gaussian(d: int, n: int, k: int = 1, fitted: Collection[int] = ()) -> Assump
     return Assumptions(d, n, _shown(x_norm), _shown(y_abs), (_shown(least), _shown(most)), k=k)
 
 
-def for_program(program: Program, params: Mapping[str, Any], given: Mapping[str, Any]) -> Assumptions:
-    """`given` holds assumptions that replace the defaults."""
+def for_program(
+    program: Program, params: Mapping[str, Any], given: Mapping[str, Any], min_rows: int | None = None
+) -> Assumptions:
+    """`given` holds assumptions that replace the defaults. With `min_rows`, they are for all prefixes that long."""
     sizes = given.get("d", 20), given.get("n", 40), given.get("k", 1)
     gaussian(*sizes)
+    program = program if min_rows is None else prefixes.on_prefixes(program)
     graph = sketch(program, params, Trace(*sizes))[1]
-    assumed = replace(gaussian(*sizes, [rows.count for rows in {rows for _, rows in graph.fits}]), **given)
+    lengths = [graph.n] if min_rows is None else prefixes.lengths(program, params, Trace(*sizes), min_rows)
+    counts = (np.unique(np.searchsorted(rows.indices, lengths)) for rows in {rows for _, rows in graph.fits})
+    assumed = replace(gaussian(*sizes, [count for each in counts for count in each.tolist()]), **given)
     if "spectrum" not in given and assumed.spectrum and assumed.spectrum[0] * assumed.d > assumed.x_norm**2:
         assumed = replace(assumed, spectrum=None)  # rows this short are not Gaussian
     if "w_norm" in given:
@@ -61,11 +67,13 @@ def for_program(program: Program, params: Mapping[str, Any], given: Mapping[str,
     n = min(math.ceil(assumed.n * d / assumed.d), _ROWS)
     if (d, n) != sizes[:2]:
         with contextlib.suppress(Error):  # the program's parameters may suit only its own sizes
-            return replace(assumed, w_norm=_minimizer_norm(program, params, assumed, d, n))
-    return replace(assumed, w_norm=_minimizer_norm(program, params, assumed, *sizes[:2]))
+            return replace(assumed, w_norm=_minimizer_norm(program, params, assumed, d, n, min_rows))
+    return replace(assumed, w_norm=_minimizer_norm(program, params, assumed, *sizes[:2], min_rows))
 
 
-def _minimizer_norm(program: Program, params: Mapping[str, Any], assumed: Assumptions, d: int, n: int) -> float | None:
+def _minimizer_norm(
+    program: Program, params: Mapping[str, Any], assumed: Assumptions, d: int, n: int, min_rows: int | None
+) -> float | None:
     """Half again the longest minimizer on seeded episodes of these sizes, with labels of the kind that the loss takes.
 
     That norm depends on d and n mainly through their ratio. Smaller episodes vary more, and so err on the large side.
@@ -80,6 +88,9 @@ def _minimizer_norm(program: Program, params: Mapping[str, Any], assumed: Assump
         y = np.where(scores > 0, high, low)
     else:
         y = np.clip(scores + random.uniform(0, 0.5, (count, 1, 1)) * random.standard_normal(scores.shape), low, high)
+    if min_rows is not None:
+        lengths = prefixes.lengths(program, params, trace, max(min_rows * n // assumed.n, 1))
+        x, y = (in_prefixes(part[: max(4 * count // len(lengths), 4)], lengths) for part in (x, y))
     norms = like.minimizer_norms(trace, raw, x, y, assumptions)
     return (
         _shown(1.5 * max(norms[np.isfinite(norms)].max(), _weight_norm(d) / 1.5)) if np.isfinite(norms).any() else None

@@ -80,7 +80,7 @@ def _check_assumptions(assume: Any, trace: Trace) -> None:
     if has_symbols({}, assume):
         raise InputError("interpret needs a number for every assumption", "tfc.analyze takes symbols")
     for name in ("d", "n", "k"):
-        if (assumed := getattr(assume, name)) != (found := getattr(trace, name)):
+        if (assumed := getattr(assume, name)) != (found := getattr(trace, name)) and (name != "n" or found > assumed):
             raise InputError(f"assume has {name} = {assumed}, and the data has {name} = {found}")
 
 

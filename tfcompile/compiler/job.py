@@ -20,7 +20,7 @@ class Job:
 
     def setting(self, graph: Graph) -> Setting:
         """Start a new analysis of the graph under the assumptions."""
-        return Setting(graph, self.assumptions, self.style.dtype, attention=self.style.attention)
+        return Setting(graph, self.assumptions, self.style.dtype, self.style.target.spec)
 
     def problem(self, graph: Graph) -> Problem:
         """Give the planner its means to analyse the graph and to lower it."""

@@ -40,7 +40,8 @@ def warn_if_far(checkpoint: Checkpoint, graph: Graph, data: Examples) -> None:
     """Warn the caller of `compile` if the model does not match the program on its own examples."""
     # The examples are standardized already.
     model = Transformer(replace(checkpoint, metadata=replace(checkpoint.metadata, standardize=False)))
-    inputs = (x := data[0][:8]), data[1][:8], x[:, :2]
+    whole = np.flatnonzero(~np.ma.getmaskarray(data[0])[:, -1, 0])[:8]  # of a decoder's prefixes, the longest
+    inputs = (x := np.asarray(data[0][whole])), np.asarray(data[1][whole]), x[:, :2]
     outputs, output = model.run(*inputs), graph.outputs[0]
     exact = as_chosen(graph, outputs, inputs, lambda choice: math.inf).form(output.form)
     exact = exact[:, graph.n :] if exact.shape[1] > 1 else exact

@@ -45,6 +45,7 @@ def describe(
         circuit=store_circuit(circuit, graph),
         certificate=None,
         fingerprint="",
+        causal=job.style.causal or None,
     )
 
 

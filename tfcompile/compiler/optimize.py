@@ -24,6 +24,7 @@ from tfcompile.ir.estimates import ConsensusPoint
 from tfcompile.ir.linear import zero
 from tfcompile.ir.program import Graph, Named
 from tfcompile.ir.rewriting import rewritten
+from tfcompile.kernel.analysis import powers
 from tfcompile.kernel.analysis.affine import Solution, solution
 from tfcompile.kernel.analysis.proximal import proximal, proximal_map
 from tfcompile.kernel.analysis.setting import Setting
@@ -82,6 +83,11 @@ class _Rewriter:
             return None
         while len(lefts) <= min(self.squarings, 60) and (len(lefts) == 1 or lefts[-1] * self.reach > 1e-7):
             lefts.append(size * (rate := rate * rate))
+        if self.style.causal:
+            if result.per_row or x.width**2 > limits.WIDTH // 2:
+                return None
+            self.lefts[loop := powers_loop(result, solved, eta, len(lefts) - 1)] = lefts
+            return g.Result(loop, 1)
         constants = []
         for _ in lefts[1:]:
             constants.append((1, c))
@@ -128,6 +134,8 @@ class _Rewriter:
 
 def mixes_copies(result: g.Result, graph: Graph, style: Style) -> bool:
     """Whether a step of the loop reads the state on the side of the keys."""
+    if style.causal:
+        return False
     named = Named("result", g.form(result), False)
     items = descend(lower(Graph(graph.d, graph.n, graph.k, (named,), {}), {}, style).body)
     (repeat,) = (item for item in items if isinstance(item, Repeat) and item.loop is result.loop)
@@ -136,13 +144,27 @@ def mixes_copies(result: g.Result, graph: Graph, style: Style) -> bool:
 
 def squaring_loop(result: g.Result, solved: Solution, eta: Expr, constants: Sequence[tuple[int, Expr]]) -> g.Loop:
     """Build the loop that stands for a ridge solution. For each phase, `constants` has its steps and its c."""
-    (x, rows), start = solved.fit, zero(result.width)
+    x, rows = solved.fit
     states = g.State(0, 0, x.width, True), g.State(0, 1, x.width, result.per_row)
+    phases = tuple(g.Phase(count, steps_of(x, rows, UNIT, c, states)) for count, c in constants)
+    return g.Loop(states, (x.times(eta), _first_step(result, solved, eta)), phases, None, None, g.Aim(1, result, ()))
+
+
+def powers_loop(result: g.Result, solved: Solution, eta: Expr, count: int) -> g.Loop:
+    """Build a decoder's loop for a ridge solution. Its rows cannot hold the matrix, so each token holds all of it."""
+    size = result.width
+    states = g.State(0, 0, size**2, False), g.State(0, 1, size, False)
+    first = powers.diagonal(1 - eta * solved.lam, size) - powers.gram(*solved.fit).times(eta)
+    phases = (g.Phase(count, powers.steps_of(states)),)
+    return g.Loop(states, (first, _first_step(result, solved, eta)), phases, None, None, g.Aim(1, result, ()))
+
+
+def _first_step(result: g.Result, solved: Solution, eta: Expr) -> g.Form:
+    (x, rows), start = solved.fit, zero(result.width)
     for source, share in solved.sources.items():
         term = g.form(g.Mean(rows, source.form, x)) if source.through_features else source.form
         start += term.times(eta * share)
-    phases = tuple(g.Phase(count, steps_of(x, rows, UNIT, c, states)) for count, c in constants)
-    return g.Loop(states, (x.times(eta), start), phases, None, None, g.Aim(1, result, ()))
+    return start
 
 
 @precise
@@ -152,7 +174,7 @@ def optimized(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit]:
     attempts: list[Callable[[], tuple[Graph, Circuit] | None]] = [
         lambda: _with_squaring(graph, job, eps),
         lambda: None if forms else _planned(graph, job, eps, 0),
-        lambda: _refined(graph, job, eps) if failures else None,
+        lambda: _refined(graph, job, eps) if failures and not job.style.causal else None,
         lambda: (graph, plan(job.problem(graph), eps)),
     ]
     for attempt in attempts:

@@ -10,19 +10,20 @@ from typing import Any
 import numpy as np
 
 from tfcompile.certificates.evidence import certify
-from tfcompile.compiler import arguments, checks, measured, resolve
+from tfcompile.compiler import arguments, checks, measured, prefixes, resolve
 from tfcompile.compiler.allocate import allocate
 from tfcompile.compiler.emit import emit
 from tfcompile.compiler.examples import informed, warn_of_biased_intercept
 from tfcompile.compiler.feasibility import refuse_impossible
 from tfcompile.compiler.inverses import with_inverses
 from tfcompile.compiler.job import Job
+from tfcompile.compiler.lower import lower
 from tfcompile.compiler.metadata import describe
 from tfcompile.compiler.normalize import normalize
 from tfcompile.compiler.optimize import estimated_layers, optimized
 from tfcompile.compiler.series import with_series
 from tfcompile.compiler.style import Style
-from tfcompile.errors import CertificationError
+from tfcompile.errors import CertificationError, InputError
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.checkpoint import Checkpoint
 from tfcompile.ir.circuit import Circuit
@@ -57,6 +58,8 @@ def compile(
     columns: Iterable[str] | None = None,
     ignore: Iterable[str] | None = None,
     categorical: Iterable[str] | None = None,
+    target: str = "encoder",
+    min_rows: int = 1,
 ) -> Transformer:
     """A transformer whose every output is within `eps` of the program's, on all data that meets the assumptions.
 
@@ -67,16 +70,26 @@ def compile(
     loops to far fewer layers, where that keeps the certificate. With `reuse=False` every value, and each that the
     program names, has channels of its own. A frame's columns of text are coded by their levels, and so are the
     `categorical` ones; those in `ignore` are left out.
+
+    With `target="decoder"`, the model takes any number of rows up to n, and its bound holds on each prefix that meets
+    the assumptions. `like` then measures them on all prefixes of at least `min_rows` rows.
     """
-    style = Style(dtype, attention, functions, reuse)
+    style = Style(dtype, attention, functions, reuse, target)
+    min_rows = prefixes.check_min_rows(min_rows, style.causal)
     eps, optimize, standardize = arguments.check_options(eps, optimize, standardize)
     with deep_recursion(), np.errstate(all="ignore"), progress("compiling"):
         like, layout = arguments.coded(like, ignore, categorical)
-        examples, names = arguments.examples(like, standardize, columns)
-        written, program = program, informed(program, params, examples, headroom, standardize)
+        given, names = arguments.examples(like, columns)
+        written, program = program, prefixes.on_prefixes(program) if style.causal else program
+        whole = examples = None if given is None else (given.standardized() if standardize else given).numpy()[:2]
+        if given is not None and style.causal:
+            examples = arguments.of_prefixes(program, params, given, assume, min_rows, standardize)
+        program = informed(program, params, examples, headroom, standardize)
         job = Job(arguments.assumptions(program, params, examples, assume, headroom), style)
-        if examples is not None:
-            warn_of_biased_intercept(program, params, examples)
+        if min_rows > job.assumptions.n:
+            raise InputError(f"min_rows is {min_rows:,}, and n is only {job.assumptions.n:,}")
+        if whole is not None:
+            warn_of_biased_intercept(program, params, whole)
 
         trace = Trace(job.assumptions.d, job.assumptions.n, job.assumptions.k)
         graph = trace_program(program, params, trace)
@@ -84,6 +97,8 @@ def compile(
         refuse_impossible(job.setting(normal))
         style.target.refuse_unserved(normal)
         graph = with_series(normal, job.setting(normal))
+        if style.causal:
+            lower(normal, {}, style)  # what a decoder cannot run is refused before any search
         if eps is None:
             examples = measured.examples_for(graph, job.assumptions, examples)
             circuit = measured.planned(graph, examples, style)

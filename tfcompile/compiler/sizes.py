@@ -4,6 +4,7 @@ They come from the families of heads and neurons that the emitter expands.
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,9 +14,11 @@ from sympy import Expr
 from tfcompile.compiler.targets import Target, pieces
 from tfcompile.compiler.targets.families import Heads, Neurons, Parameters
 from tfcompile.ir import circuit as c
+from tfcompile.ir.causal import Rescale
 from tfcompile.ir.constants import UNIT, ZERO
 from tfcompile.ir.graph import Rows
 from tfcompile.ir.linear import zero
+from tfcompile.ir.registers import Side
 from tfcompile.kernel.analysis.setting import Setting
 
 TABLE_SIZE, TABLE_WEIGHT, TABLE_REACH, FEWEST_ROWS = (
@@ -52,7 +55,14 @@ class Sizes:
 
     def width(self, circuit: c.Circuit) -> Expr:
         """Return the number of channels."""
-        return sum((self.setting.count(register.width) for register in circuit.registers), ZERO)
+        digits = (circuit.positions.bits, circuit.positions.gaps) if circuit.positions else ()
+        each = sympy.ceiling(sympy.log(sympy.Max(self.setting.n.constant, 2), 2))
+        return sum(
+            (each if r in digits else self.setting.count(r.width) * self._copies(r) for r in circuit.registers), ZERO
+        )
+
+    def _copies(self, register: c.Register) -> Expr:
+        return self.setting.n.constant if register.side is Side.COLUMN else UNIT
 
     def layers(self, items: Sequence[c.Item]) -> Expr:
         """Replays the schedule: an item starts when the last of the registers that it needs is written."""
@@ -71,17 +81,23 @@ class Sizes:
             return sympy.Integer(part.layers)
         return self.layers(part.body) + 1  # the last layer's writes wait for one another
 
-    def of_layer(self, writes: Sequence[c.Write]) -> tuple[Expr, Expr, Expr]:
+    def of_layer(self, circuit: c.Circuit, writes: Sequence[c.Write]) -> tuple[Expr, Expr, Expr]:
         """Return a layer's heads, its neurons, and a bound on its share of the weight norm."""
         heads: list[_HeadSizes] = []
-        families: list[Neurons] = []
+        families: dict[Expr, list[Neurons]] = defaultdict(list)  # by how often a column repeats them
         for write in writes:
+            copies = self._copies(write.target)
             if write.piece.attends:
-                attentions = pieces.attentions(write.piece, write)
-                heads += [self._heads(self.target.heads(each, write, self.parameters)) for each in attentions]
+                copies = UNIT if isinstance(write.piece, c.Average | Rescale) else copies
+                attentions = self.target.attentions(circuit, write)
+                heads += [self._heads(self.target.heads(each, write, self.parameters), copies) for each in attentions]
             else:
-                families += pieces.neurons(write.piece, write, self.parameters)
-        neurons = [*self._tables(families), *self._ramps(families)]
+                families[copies] += pieces.neurons(write.piece, write, self.parameters)
+        neurons = [
+            _NeuronSizes(copies * part.count, copies * part.inputs, copies * part.outputs)
+            for copies, alike in families.items()
+            for part in (*self._tables(alike), *self._ramps(alike), *self._limits(alike))
+        ]
         norm = greatest(part.scores for part in heads) + sum(part.values for part in heads)
         norm += sympy.sqrt(sum(part.inputs for part in neurons)) + sympy.sqrt(sum(part.outputs for part in neurons))
         return sum((part.count for part in heads), ZERO), sum((part.count for part in neurons), ZERO), norm
@@ -96,7 +112,7 @@ class Sizes:
         """Bounds the operator norm."""
         return sympy.sqrt(sum(self.setting.gain(coefficient).constant ** 2 for _, coefficient in read))
 
-    def _heads(self, family: Heads) -> _HeadSizes:
+    def _heads(self, family: Heads, repeats: Expr) -> _HeadSizes:
         attention, ramps = family.attention, family.curve.ramps
         count, weight, knots = len(ramps), sum(abs(w) for _, _, w in ramps), [knot for _, knot, _ in ramps]
         if family.curve.smooth != 0:
@@ -105,7 +121,7 @@ class Sizes:
         pairs = [(self._norm(query), self._norm(key)) for query, key in attention.scores]
         pairs += [(UNIT, sympy.Max(0, *knots)), (UNIT, family.mask)]
         queries, keys = (sympy.sqrt(sum(pair[side] ** 2 for pair in pairs if 0 not in pair)) for side in (0, 1))
-        copies = self.setting.count(attention.count)
+        copies = repeats * self.setting.count(attention.count)
         values = copies * weight * family.share * self._norm(attention.output) * self._norm(attention.value)
         return _HeadSizes(copies * count, greatest([queries, keys]), values)
 
@@ -114,6 +130,13 @@ class Sizes:
             if family.curve.smooth != 0:
                 each = self._ramp(family, TABLE_REACH)
                 yield _NeuronSizes(TABLE_SIZE * each.count, TABLE_SIZE * each.inputs, TABLE_WEIGHT**2 * each.outputs)
+
+    def _limits(self, families: Sequence[Neurons]) -> Iterator[_NeuronSizes]:
+        """Two ramps, each of which undoes those of one side."""
+        for family in (family for family in families if family.limit is not None):
+            weight = sum(abs(w) for _, _, w in family.curve.ramps) + TABLE_WEIGHT * int(family.curve.smooth != 0)
+            each = self._ramp(family, family.limit)
+            yield _NeuronSizes(2 * each.count, 2 * each.inputs, weight**2 * each.outputs)
 
     def _ramps(self, families: Sequence[Neurons]) -> Iterator[_NeuronSizes]:
         """The curves' exact ramps. Those with equal inputs become one, as they do in the emitter."""

@@ -6,6 +6,7 @@ from typing import Any
 from tfcompile.compiler.targets import TARGETS, Target
 from tfcompile.errors import InputError
 from tfcompile.format.arguments import flag, shown
+from tfcompile.format.targets import ATTENTIONS, KINDS, is_causal, spec_of
 from tfcompile.format.weights import DTYPES
 
 
@@ -17,12 +18,15 @@ class Style:
     attention: str = "relu"
     functions: str = "mlp"
     reuse: bool = True
+    kind: str = "encoder"
 
     def __post_init__(self) -> None:
         given: Any = getattr(self.dtype, "__name__", self.dtype)
         object.__setattr__(self, "dtype", given if isinstance(given, int) else str(given).removeprefix("torch."))
         one_of("dtype", self.dtype, DTYPES)
-        one_of("attention", self.attention, tuple(TARGETS))
+        one_of("attention", self.attention, ATTENTIONS)
+        one_of("target", self.kind, KINDS)
+        spec_of(self.attention, self.causal)
         one_of("functions", self.functions, ("mlp", "heads"))
         object.__setattr__(self, "reuse", flag("reuse", self.reuse))
         if self.functions == "heads" and not self.target.curves_in_heads:
@@ -30,8 +34,13 @@ class Style:
 
     @property
     def target(self) -> Target:
-        """The target that `attention` names."""
-        return TARGETS[self.attention]
+        """The target that `attention` and `kind` name."""
+        return TARGETS[spec_of(self.attention, self.causal).name]
+
+    @property
+    def causal(self) -> bool:
+        """Whether a token attends only to those up to itself."""
+        return is_causal(self.kind)
 
 
 def one_of(option: str, value: Any, known: tuple[str, ...]) -> None:

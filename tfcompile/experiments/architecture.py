@@ -22,6 +22,7 @@ class Architecture:
     heads: int
     layer_norm: bool
     dtype: str = "float32"
+    causal: bool = False
 
     def __post_init__(self) -> None:
         if min(self.layers, self.width, self.heads) < 1 or self.width % self.heads:
@@ -47,9 +48,12 @@ def random_model(shape: Architecture, d: int, n: int, seed: int) -> Transformer:
         writes = {"o": draw(shape.heads, width, rank, gain=small / math.sqrt(shape.heads))}
         return reads | writes | {"w1": draw(width, width), "w2": draw(width, width, gain=small)}
 
-    roles, blocks = (np.arange(n + 1) == n).astype(np.int64), tuple(block() for _ in range(shape.layers))
-    constants, readout = draw(2, width, gain=math.sqrt(width) / 2), draw(1, width, gain=0.1)
-    weights = Weights(draw(width, d + 1), roles, constants, blocks, np.arange(shape.layers), readout)
+    # A decoder learns a vector for each position, and an encoder one for the rows and one for the query.
+    roles = np.arange(n) if shape.causal else (np.arange(n + 1) == n).astype(np.int64)
+    blocks, inputs = tuple(block() for _ in range(shape.layers)), d + 1 + d * shape.causal
+    constants, readout = draw(roles.max() + 1, width, gain=math.sqrt(width) / 2), draw(1, width, gain=0.1)
+    constants[1:] = constants[0] if shape.causal else constants[1:]
+    weights = Weights(draw(width, inputs), roles, constants, blocks, np.arange(shape.layers), readout)
     metadata = Metadata(
         attention="relu",
         program="trained",
@@ -66,5 +70,6 @@ def random_model(shape: Architecture, d: int, n: int, seed: int) -> Transformer:
         certificate=None,
         fingerprint="",
         layer_norm=shape.layer_norm,
+        causal=shape.causal or None,
     )
     return Transformer(Checkpoint(weights, metadata))

@@ -45,8 +45,8 @@ def evaluate(
     models, episodes = models or {}, task.episodes(count, seed)
     predictors = {name: baseline(name, task) for name in (usual(task) if baselines is None else baselines)}
     for name, model in models.items():
-        sizes = model.assumptions.d, model.assumptions.n, model.assumptions.k
-        if sizes != (task.d, task.n, 1) or model.metadata.outputs[0].width != 1:
+        sizes = model.assumptions.d, model.assumptions.n
+        if not takes(model, task) or model.metadata.outputs[0].width != 1:
             raise InputError(
                 f"{name} is for d = {sizes[0]} and n = {sizes[1]}, and {task} needs one number for d = {task.d} and "
                 f"n = {task.n}"
@@ -66,6 +66,22 @@ def evaluate(
             scores += _scores(task, name, "baseline", episodes, predictor(episodes), None)
             advance(1)
     return scores
+
+
+def takes(model: Transformer, task: Task) -> bool:
+    """Whether the task has the model's features and rows. A decoder also takes fewer rows."""
+    sizes = model.assumptions
+    return (sizes.d, sizes.k) == (task.d, 1) and takes_rows(model, task.n)
+
+
+def takes_rows(model: Transformer, rows: int) -> bool:
+    return bool(rows == model.assumptions.n or (rows < model.assumptions.n and model.causal))
+
+
+def lengths(model: Transformer, most: int = 40) -> list[int]:
+    """The numbers of rows to score it at: n, or for a decoder up to `most` that are evenly spread from 1 to n."""
+    n = model.assumptions.n
+    return sorted({*np.linspace(1, n, min(n, most)).round().astype(int).tolist()}) if model.causal else [n]
 
 
 def _kind(model: Transformer) -> str:

@@ -1,7 +1,7 @@
 """The comparisons of Bai et al., with compiled models in them."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,15 @@ from tfcompile.compiler.pipeline import compile
 from tfcompile.errors import InputError
 from tfcompile.experiments import figures, results
 from tfcompile.experiments.baselines import usual
-from tfcompile.experiments.evaluation import Score, evaluate
+from tfcompile.experiments.evaluation import Score, evaluate, lengths, takes_rows
 from tfcompile.experiments.tasks import Task, task
 from tfcompile.format.files import write_whole
+from tfcompile.format.targets import is_causal
 from tfcompile.ir.circuit import Repeat
 from tfcompile.language.programs import shipped
 from tfcompile.model.transformer import Transformer
+
+_ON_A_CURVE = 1000  # the most episodes at one length
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,12 @@ class _Entry:
     params: dict[str, Any] = field(default_factory=dict)
     eps: float = 1e-3
     optimize: bool = True
+    target: str = "encoder"
 
     def compiled(self, on: Task) -> Transformer:
         program = shipped(self.name)
-        assume = for_program(program, self.params, {"d": on.d, "n": on.n})
-        return compile(program, self.params, assume=assume, eps=self.eps, optimize=self.optimize)
+        assume = for_program(program, self.params, {"d": on.d, "n": on.n}, 1 if is_causal(self.target) else None)
+        return compile(program, self.params, assume=assume, eps=self.eps, optimize=self.optimize, target=self.target)
 
     @property
     def label(self) -> str:
@@ -66,6 +70,27 @@ def _comparisons(d: int) -> dict[str, list[tuple[list[Task], list[_Entry], list[
     }
 
 
+def _by_length(
+    trained: Sequence[tuple[str, Transformer]], device: torch.device, d: int, count: int, seed: int
+) -> list[Score]:
+    """Error against the number of examples: one decoder for each task, at lengths up to 2·d."""
+    scores = []
+    for name, lam in (("linear", 0.001), ("noisy:0.5", 0.25)):
+        on, entry = task(name, d, 2 * d), _Entry("ridge", {"lam": lam}, 1e-2, target="decoder")
+        compiled = entry.compiled(on).to(device)
+        baselines = ["least_squares", "averaging", *["bayes:0.5"] * (name != "linear")]
+        for rows in sorted({*lengths(compiled, 14), d}):
+            models = {entry.label: compiled} | _joining(trained, rows, device, {entry.label})
+            scores += evaluate(on.with_rows(rows), models, baselines, count, seed)
+    return scores
+
+
+def _joining(
+    trained: Sequence[tuple[str, Transformer]], rows: int, device: torch.device, taken: Container[str]
+) -> dict[str, Transformer]:
+    return {name + " (given)" * (name in taken): model.to(device) for name, model in trained if takes_rows(model, rows)}
+
+
 def _depths(d: int, count: int, seed: int) -> dict[str, Convergence]:
     entries = {
         "logistic, 200 steps without a penalty": ("classification", _Entry("logistic", {"lam": 0, "steps": 200}, 1e-2)),
@@ -90,11 +115,11 @@ def reproduce(
     seed: int = 0,
     tell: Callable[[str], None] = lambda text: None,
 ) -> list[Score]:
-    """Writes four figures, results.md and results.json. Each given model joins the tasks of its own d and n."""
+    """Writes five figures, results.md and results.json. Each given model joins the tasks whose d and n it takes."""
     comparisons, by_figure = _comparisons(d), dict[str, list[Score]]()
     sizes = {(on.d, on.n) for parts in comparisons.values() for tasks, _, _ in parts for on in tasks}
     for name, model in trained:
-        if (own := (model.assumptions.d, model.assumptions.n)) not in sizes:
+        if (own := (model.assumptions.d, model.assumptions.n)) not in sizes and not (model.causal and own[0] == d):
             raise InputError(f"{name} is for (d, n) = {own}, and the tasks have {', '.join(map(str, sorted(sizes)))}")
     task("linear", d).episodes(count if count < 1 else 1, seed)  # refuses bad numbers before the long work
     try:
@@ -106,13 +131,12 @@ def reproduce(
             tell(f"{', '.join(entry.name for entry in entries)} on {', '.join(map(str, tasks))}")
             models = {entry.label: entry.compiled(tasks[0]).to(device) for entry in entries}
             for on in tasks:
-                joining = {
-                    name + " (given)" * (name in models): model.to(device)
-                    for name, model in trained
-                    if model.assumptions.n == on.n
-                }
+                joining = _joining(trained, on.n, device, models)
                 by_figure.setdefault(figure, []).extend(evaluate(on, models | joining, baselines, count, seed))
         figures.save(figures.of_scores(by_figure[figure]), folder / f"{figure}.png")
+    tell("error against the number of examples")
+    by_figure["examples"] = _by_length(trained, device, d, min(count, _ON_A_CURVE), seed)
+    figures.save(figures.of_scores(by_figure["examples"]), folder / "examples.png")
     tell("error against depth")
     figures.save(figures.of_depths(depths := _depths(d, count, seed)), folder / "depth.png")
     tables = (f"## {figure.replace('_', ' ')}\n\n{results.markdown(scores)}" for figure, scores in by_figure.items())

@@ -57,6 +57,11 @@ class Episodes:
     def inputs(self) -> tuple[Array, Array, Array]:
         return self.X, self.y, self.X_query
 
+    @property
+    def next_rows(self) -> tuple[Array, Array]:
+        """For each row, the features and the label of the next. The query follows the last."""
+        return np.hstack([self.X[:, 1:], self.X_query]), np.column_stack([self.y[:, 1:], self.target])
+
 
 @dataclass(frozen=True)
 class Task:

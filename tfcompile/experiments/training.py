@@ -18,7 +18,8 @@ from torch.nn.parallel import DistributedDataParallel
 from tfcompile.errors import InputError, lacks_memory
 from tfcompile.experiments.architecture import Architecture
 from tfcompile.experiments.divergence import Ceiling
-from tfcompile.experiments.tasks import Task
+from tfcompile.experiments.evaluation import takes
+from tfcompile.experiments.tasks import Episodes, Task
 from tfcompile.format.files import file_to_write, write_whole
 from tfcompile.model.precision import full_precision
 from tfcompile.model.transformer import Transformer
@@ -65,10 +66,9 @@ def train(
     model: Transformer, task: Task, regime: Regime, output: Path, device: torch.device, save_every: int = 200
 ) -> Transformer:
     """Trains a copy, writes it to `output` and the loss to OUTPUT.log.csv, and keeps OUTPUT.state until it is done."""
-    if (sizes := (model.assumptions.d, model.assumptions.n, model.assumptions.k)) != (task.d, task.n, 1):
-        raise InputError(
-            f"the model is for d = {sizes[0]} and n = {sizes[1]}; {task} has d = {task.d} and n = {task.n}"
-        )
+    if not takes(model, task):
+        sizes = f"d = {model.assumptions.d} and n = {model.assumptions.n}"
+        raise InputError(f"the model is for {sizes}; {task} has d = {task.d} and n = {task.n}")
     if model.layers > _MOST_LAYERS:
         raise InputError(f"training takes at most {_MOST_LAYERS} layers, and this model has {model.layers:,}")
     if model.metadata.outputs[0].width != 1:
@@ -106,7 +106,7 @@ def train(
 
 def _descend(run: "_Run", task: Task, regime: Regime, ceiling: Ceiling, save_every: int, rank: int, world: int) -> bool:
     """Whether it reached the last step. Losses stay on the device until a save or a look at them is due."""
-    wrapped: Any = DistributedDataParallel(run.model) if world > 1 else run.model
+    wrapped: Any = DistributedDataParallel(_Loss(run.model)) if world > 1 else _Loss(run.model)
     pending, moved = list[Tensor](), collections.deque[float](maxlen=_WINDOW)
     with progress("training", regime.steps) if rank == 0 else contextlib.nullcontext(lambda _: None) as advance:
         advance(len(run.losses))
@@ -132,11 +132,27 @@ def _descend(run: "_Run", task: Task, regime: Regime, ceiling: Ceiling, save_eve
     return True
 
 
+class _Loss(torch.nn.Module):
+    """The mean square error at the query. For a decoder it is over all positions, each predicting the next label."""
+
+    def __init__(self, model: Transformer) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, episodes: Episodes) -> Tensor:
+        if self.model.causal:
+            queries, targets = episodes.next_rows
+            predictions = self.model.prefixes(episodes.X, episodes.y, queries)
+        else:
+            predictions, targets = self.model(*episodes.inputs), episodes.target
+        wanted = torch.from_numpy(targets).to(predictions, non_blocking=True)
+        return (predictions.reshape(wanted.shape) - wanted).square().mean()
+
+
 def _step(model: Any, optimizer: Any, task: Task, regime: Regime, step: int, rank: int, world: int) -> Tensor:
     """The loss, and 1 if the gradient was finite. Every process draws the whole batch, and takes its share."""
     episodes = task.episodes(regime.batch, (regime.seed, step, _TRAINING))[rank::world]
-    predictions = model(*episodes.inputs).reshape(-1)
-    loss = (predictions - torch.from_numpy(episodes.target).to(predictions, non_blocking=True)).square().mean()
+    loss = model(episodes)
     optimizer.zero_grad()
     loss.backward()
     # One wild episode must not end a run. Clipping turns a gradient that is not finite into zeros and NaNs.

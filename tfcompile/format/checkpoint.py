@@ -23,10 +23,10 @@ from tfcompile.format.layout import TableLayout as TableLayout
 from tfcompile.format.layout import coded_names
 from tfcompile.format.records import Json, added_later, decode, encode
 from tfcompile.format.sparse import Sparse
-from tfcompile.format.targets import TargetSpec, spec_named
+from tfcompile.format.targets import TargetSpec, spec_of
 from tfcompile.format.weights import DTYPES, Array, Weights, from_named
 
-VERSION = 1
+VERSION = 2  # the latest. A model that version 1 can hold is written as that
 _KINDS = {"F": "float", "BF": "bfloat", "C": "complex", "I": "int", "U": "uint"}
 _NORMALIZED = "schedule_with_layer_norm"  # so that a reader of the plain forward pass fails, and does not misread
 
@@ -76,16 +76,24 @@ class Metadata:
     training: dict[str, str] | None = None  # the task and the regime, if it was trained
     layer_norm: bool = False
     table: TableLayout = TableLayout()
+    causal: bool | None = added_later()  # version 1 lacks it
 
     @property
     def target(self) -> TargetSpec:
-        """The facts of the target that `attention` names."""
-        return spec_named(self.attention)
+        """The facts of the target that `attention` and `causal` name."""
+        return spec_of(self.attention, bool(self.causal))
 
     def fingerprint_with(self, tensors: str) -> str:
         """Of the tensors' own fingerprint, and of what says how they run and what is claimed of them."""
         claims = [(c.output, c.claim, c.value) for c in self.certificate.claims] if self.certificate else []
-        said = [tensors, self.attention, self.standardize, self.assumptions.to_json(), claims]
+        said = [
+            tensors,
+            self.attention,
+            self.standardize,
+            self.assumptions.to_json(),
+            claims,
+            *["causal"] * bool(self.causal),
+        ]
         return hashlib.sha256(json.dumps(said).encode()).hexdigest()
 
 
@@ -173,19 +181,23 @@ def assemble(tensors: Mapping[str, Array | Sparse], metadata: Metadata) -> Check
 
 
 def metadata_text(metadata: Metadata) -> str:
-    return json.dumps({"format": VERSION} | encode(metadata), separators=(",", ":"), allow_nan=False)
+    return json.dumps(
+        {"format": 1 if metadata.causal is None else 2} | encode(metadata), separators=(",", ":"), allow_nan=False
+    )
 
 
 def metadata_of(text: str | None) -> Metadata:
     fields: Any = json.loads(text) if text else None
     if not isinstance(fields, dict):
         raise InputError("it has no metadata under the key tfcompile")
-    if (version := fields.pop("format", None)) != VERSION:
-        raise InputError(f"its format is {version!r}, and this release reads format {VERSION}")
+    if (version := fields.pop("format", None)) not in range(1, VERSION + 1):
+        raise InputError(f"its format is {version!r}, and this release reads formats up to {VERSION}")
     metadata = decode(Metadata, fields, "metadata")
+    if (version == 1) != (metadata.causal is None):
+        raise InputError("format 2 must say whether the model is causal, and format 1 cannot")
     if metadata.layer_norm and metadata.certificate is not None:
         raise InputError("it has LayerNorm and a certificate")
-    spec_named(metadata.attention)
+    spec_of(metadata.attention, bool(metadata.causal))
     return metadata
 
 
@@ -230,8 +242,8 @@ def _check_sizes(checkpoint: Checkpoint) -> None:
     ):
         raise InputError("the levels of its table do not give its features")
     for what, declared, stored in (
-        ("features and labels", inputs, weights.embed.shape[1]),
-        ("tokens", n + 1, len(weights.roles)),
+        ("features and labels", metadata.target.inputs(d, inputs - d), weights.embed.shape[1]),
+        ("tokens", metadata.target.tokens(n), len(weights.roles)),
         ("channels", len(metadata.channels), weights.width),
         ("outputs", sum(output.width for output in outputs), len(weights.readout)),
         ("columns", len(metadata.columns or range(inputs)), inputs),

@@ -7,26 +7,47 @@ from tfcompile.errors import InputError
 
 @dataclass(frozen=True)
 class TargetSpec:
-    """How the models of one target run. A checkpoint stores only the name, as its `attention`."""
+    """How the models of one target run. A checkpoint stores only its `attention`, and whether it is `causal`."""
 
     name: str
+    attention: str
     stride: int  # the model's layers for one layer of the circuit, whose writes run in the last of them
     softmax: bool  # whether scores become weights by softmax; else by ReLU, divided by the number of tokens
     exp_ulps: int | None  # the error of exp that a bound allows for, in units in the last place, if exp is used
+    causal: bool = False  # whether each token holds a row and a query, and attends only to the tokens up to itself
+
+    def tokens(self, n: int) -> int:
+        """Return the number of tokens for n context rows."""
+        return n if self.causal else n + 1
+
+    def inputs(self, d: int, k: int) -> int:
+        """Return the length of a token's input, for d features and k labels."""
+        return d + k + d * self.causal
 
     def model_time(self, time: int) -> int:
         """Return the half-layers that a model has run when its circuit has run `time` of them."""
         return self.stride * (time + time % 2) - time % 2
 
 
-RELU = TargetSpec("relu", stride=1, softmax=False, exp_ulps=None)
+RELU = TargetSpec("relu", "relu", stride=1, softmax=False, exp_ulps=None)
 # Its first layer of two makes the copies that the heads of the second read.
-SOFTMAX = TargetSpec("softmax", stride=2, softmax=True, exp_ulps=4)
-SPECS = {spec.name: spec for spec in (RELU, SOFTMAX)}
+SOFTMAX = TargetSpec("softmax", "softmax", stride=2, softmax=True, exp_ulps=4)
+DECODER = TargetSpec("decoder", "relu", stride=1, softmax=False, exp_ulps=None, causal=True)
+SPECS = {spec.name: spec for spec in (RELU, SOFTMAX, DECODER)}
+ATTENTIONS = ("relu", "softmax")
+KINDS = ("encoder", "decoder")  # what users choose as the target
 
 
-def spec_named(attention: str) -> TargetSpec:
-    """Look up the target of a model's metadata. An unknown name is refused."""
-    if attention not in SPECS:
-        raise InputError(f"its attention is {attention!r}, not {' or '.join(map(repr, SPECS))}")
-    return SPECS[attention]
+def is_causal(kind: str) -> bool:
+    """Say whether the tokens of this kind of model attend only to those up to themselves."""
+    return kind != "encoder"
+
+
+def spec_of(attention: str, causal: bool = False) -> TargetSpec:
+    """Look up the target of a model's metadata. An unknown one is refused."""
+    if attention not in ATTENTIONS:
+        raise InputError(f"its attention is {attention!r}, not {' or '.join(map(repr, ATTENTIONS))}")
+    for spec in SPECS.values():
+        if (spec.attention, spec.causal) == (attention, causal):
+            return spec
+    raise InputError(f"a decoder needs ReLU attention, not {attention}")

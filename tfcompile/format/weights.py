@@ -130,8 +130,8 @@ def from_named(tensors: Mapping[str, Array | Sparse]) -> Weights:
     limits.within(limits.WIDTH, width := len(embed), "the model has", "channels")
     role_embed, readout = take("role_embed", dtype, None, width), take("readout", dtype, None, width)
     roles, schedule = take("roles", np.int64, None), take("schedule", np.int64, None)
-    if len(roles) < 2 or roles.min() < 0 or roles.max() >= len(role_embed):
-        raise InputError(f"roles must give at least 2 tokens one of the {len(role_embed)} roles each")
+    if roles.min() < 0 or roles.max() >= len(role_embed):
+        raise InputError(f"roles must give each token one of the {len(role_embed)} roles")
     limits.within(limits.LAYERS, len(schedule), "the schedule has", "layers")
     numbered = [int(found[1]) for name in rest if (found := re.match(r"blocks\.(\d{1,9})\.", name))]
     count = max(max(numbered, default=-1), int(schedule.max(initial=-1))) + 1

@@ -71,6 +71,7 @@ class _Builder:
         self.nodes: list[Any] = []
         self.constants: dict[str, Any] = {}
         self.names = (f"{self.prefix}{count}" for count in itertools.count())
+        self.places = self.seen = self.divisor = ""  # a decoder's tokens from 0, its causal mask, and its tokens from 1
 
     def op(self, kind: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         output = output or next(self.names)
@@ -91,19 +92,27 @@ class _Builder:
 
     def each_token(self, value: float) -> str:
         """A number for arithmetic. There are at least two tokens, so no optimizer takes it for a scalar."""
-        return self.constant(f"each {value}", np.full((len(self.weights.roles), 1), value, self.weights.embed.dtype))
+        return self.by_token(f"each {value}", np.full((len(self.weights.roles), 1), value, self.weights.embed.dtype))
+
+    def by_token(self, name: str, array: Array) -> str:
+        """A row for each token. A decoder takes the first ones, at run time, so it has no scalar either."""
+        whole = self.constant(name, array)
+        if not self.metadata.target.causal:
+            return whole
+        return self.op("Gather", whole, self.places, axis=0)
 
     def graph(self) -> Any:
         helper, assumed, double = self.onnx.helper, self.metadata.assumptions, self.onnx.TensorProto.DOUBLE
-        labels = [assumed.n, *[assumed.k] * (assumed.k > 1)]
-        shapes: list[Sequence[int | str]] = [[assumed.n, assumed.d], labels, ["m", assumed.d]]
+        rows: int | str = "t" if self.metadata.target.causal else assumed.n
+        labels = [rows, *[assumed.k] * (assumed.k > 1)]
+        shapes: list[Sequence[int | str]] = [[rows, assumed.d], labels, ["m", assumed.d]]
         h = self._embedded()
         for blocks, count in segments(self.weights.schedule):
             h = self._layers(h, blocks) if count == 1 else self._loop(h, blocks, count)
         last, row, outputs = self.op("Gather", h, self.number(-1, np.int64), axis=2), 0, list[Any]()
         for name, output in zip(self.outputs, self.metadata.outputs, strict=True):
-            rows, row = self.weights.readout[row : row + output.width], row + output.width
-            value = self.op("MatMul", last, self.constant(f"readout {len(outputs)}", rows.T))
+            part, row = self.weights.readout[row : row + output.width], row + output.width
+            value = self.op("MatMul", last, self.constant(f"readout {len(outputs)}", part.T))
             if output.scalar:
                 self.op("Squeeze", value, self.whole(2), output=name)
             elif output.columns is None:
@@ -120,18 +129,25 @@ class _Builder:
         return helper.make_graph(self.nodes, title, inputs, outputs, list(self.constants.values()))
 
     def _embedded(self) -> str:
-        op, whole, weights, (n, k) = (
-            self.op,
-            self.whole,
-            self.weights,
-            (self.metadata.assumptions.n, self.metadata.assumptions.k),
-        )
+        op, whole, weights, assumed = self.op, self.whole, self.weights, self.metadata.assumptions
+        n, d, k = assumed.n, assumed.d, assumed.k
         x, queries = self._standardized() if self.metadata.standardize else ("X", "X_query")
         rows = op("Concat", x, "y" if k > 1 else op("Unsqueeze", "y", whole(2)), axis=2)
-        rows = op("Pad", op("Unsqueeze", rows, whole(1)), whole(0, 0, 0, 0, 0, 0, 1, 0))
-        queries = op("Pad", op("Unsqueeze", queries, whole(2)), whole(0, 0, n, 0, 0, 0, 0, k))
+        rows, queries = op("Unsqueeze", rows, whole(1)), op("Unsqueeze", queries, whole(2))
+        if self.metadata.target.causal:  # every token gets the query
+            rows = op("Pad", rows, whole(0, 0, 0, 0, 0, 0, 0, d))
+            queries = op("Pad", queries, whole(0, 0, 0, d + k, 0, 0, 0, 0))
+            count = op("Gather", op("Shape", "X"), self.number(1, np.int64))
+            self.places = op("Range", self.number(0, np.int64), count, self.number(1, np.int64))
+            self.seen = op("GreaterOrEqual", op("Unsqueeze", self.places, whole(1)), self.places)
+            self.divisor = self.by_token("positions", np.arange(1, n + 1, dtype=weights.embed.dtype)[:, None])
+        else:
+            rows, queries = (
+                op("Pad", rows, whole(0, 0, 0, 0, 0, 0, 1, 0)),
+                op("Pad", queries, whole(0, 0, n, 0, 0, 0, 0, k)),
+            )
         h = op("MatMul", op("Cast", op("Add", rows, queries), to=self.type), self.constant("embed", weights.embed.T))
-        return op("Add", h, self.constant("roles", weights.role_embed[weights.roles]))
+        return op("Add", h, self.by_token("roles", weights.role_embed[weights.roles]))
 
     def _standardized(self) -> tuple[str, str]:
         """As `model.standardization` does it for float64."""
@@ -183,6 +199,9 @@ class _Builder:
                 scores = op("MatMul", q, op("Transpose", k, perm=[0, 1, 3, 4, 2]))
                 if self.metadata.target.softmax:
                     pattern = op("Softmax", scores, axis=-1)
+                elif self.metadata.target.causal:
+                    scores = op("Where", self.seen, scores, self.number(0, self.weights.embed.dtype))
+                    pattern = op("Div", op("Relu", scores), self.divisor)
                 else:
                     pattern = op("Div", op("Relu", scores), self.each_token(len(self.weights.roles)))
                 added = op("MatMul", op("MatMul", pattern, v), w["o"])

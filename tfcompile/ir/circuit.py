@@ -9,37 +9,22 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias
 
 from sympy import Expr
 
 from tfcompile.errors import InputError, Source
 from tfcompile.format import limits
-from tfcompile.format.records import stored_as
+from tfcompile.format.records import added_later, stored_as
 from tfcompile.ir.choices import Choice
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.curve import Curve
 from tfcompile.ir.graph import Form, Loop, Node, Rows
-from tfcompile.ir.interning import Interned
-from tfcompile.ir.linear import Coefficient, Linear, matrix, single
+from tfcompile.ir.linear import Coefficient, matrix, single
 from tfcompile.ir.plan import Plan, RuleTag
-
-
-@stored_as("Register", "index", "width", "per_row")
-@dataclass(frozen=True, eq=False)
-class Register(Interned):
-    """Adjacent channels. Every token holds a copy of a shared register, and the copies may round differently."""
-
-    index: int
-    width: int
-    per_row: bool
-
-    @property
-    def order(self) -> tuple[Any, ...]:
-        return (self.index,)
-
-
-Read: TypeAlias = Linear[Register]
+from tfcompile.ir.registers import Positions, Side
+from tfcompile.ir.registers import Read as Read
+from tfcompile.ir.registers import Register as Register
 
 
 @dataclass(frozen=True)
@@ -268,10 +253,14 @@ class Clear(Piece):
     """Subtracts what the target holds. Where nothing else writes to it, that leaves exactly 0."""
 
 
-@stored_as("Write", "time", "target", "gain", "piece", "label", "source", "unit")
+@stored_as("Write", "time", "target", "gain", "piece", "label", "source", "unit", "identity")
 @dataclass(frozen=True)
 class Write:
-    """target += gain · piece. Inside a branch, `unit` is 1 where that is taken and else 0, and serves for constants."""
+    """target += gain · piece. Inside a branch, `unit` is 1 where that is taken and else 0, and serves for constants.
+
+    With `identity`, the target from then on stands for its value plus that node, less the node's expansion by
+    `ir.identities`. That difference is 0.
+    """
 
     time: int
     target: Register
@@ -280,6 +269,7 @@ class Write:
     label: str
     source: Source | None
     unit: Register | None = None
+    identity: Node | None = added_later()
 
     def __post_init__(self) -> None:
         if self.time < 0 or (self.time % 2 == 0) != self.piece.attends:
@@ -387,7 +377,7 @@ class View:
     stop: int = 2 * limits.LAYERS
 
 
-@stored_as("Circuit", "registers", "names", "outside", "body", "outputs", "plan", "holdings", "views")
+@stored_as("Circuit", "registers", "names", "outside", "body", "outputs", "plan", "holdings", "views", "positions")
 @dataclass(frozen=True)
 class Circuit:
     """The first three registers hold x, y and 1; each of `outside` is 0 on its rows and 1 on all other tokens."""
@@ -400,6 +390,7 @@ class Circuit:
     plan: Plan
     holdings: tuple[Holding, ...]
     views: tuple[View, ...]
+    positions: Positions | None = added_later()
 
     def __post_init__(self) -> None:
         if any(register.width < 1 for register in self.registers) or len(self.names) != len(self.registers):
@@ -412,7 +403,7 @@ class Circuit:
     @property
     def passes(self) -> int:
         """About how often the checker executes a loop's step. Most rules execute it once a round."""
-        each_step = RuleTag.STEP_BY_STEP, RuleTag.SQUARING
+        each_step = RuleTag.STEP_BY_STEP, RuleTag.SQUARING, RuleTag.POWERS
         sites = {site for site, invariant in self.plan.invariants.items() if invariant.rule in each_step}
 
         def of(items: tuple[Item, ...]) -> int:
@@ -423,21 +414,29 @@ class Circuit:
 
     @property
     def width(self) -> int:
-        return sum(register.width for register in self.registers)
+        return sum(register.channels for register in self.registers)
 
     @cached_property
     def channels(self) -> tuple[str, ...]:
         """Each channel's name."""
         return tuple(
-            name if register.width == 1 else f"({name})[{i}]" if " " in name else f"{name}[{i}]"
+            (name if register.width == 1 else f"({name})[{i}]" if " " in name else f"{name}[{i}]")
+            + f", row {copy}" * (register.copies > 1)
             for register, name in zip(self.registers, self.names, strict=True)
+            for copy in range(register.copies)
             for i in range(register.width)
         )
+
+    @cached_property
+    def strides(self) -> dict[int, int]:
+        """For each channel in the first copy of a column, the distance to the next copy."""
+        columns = (register for register in self.registers if register.side is Side.COLUMN)
+        return {self.offsets[register] + i: register.width for register in columns for i in range(register.width)}
 
     @cached_property
     def offsets(self) -> dict[Register, int]:
         """Each register's first channel."""
         offsets, channel = {}, 0
         for register in self.registers:
-            offsets[register], channel = channel, channel + register.width
+            offsets[register], channel = channel, channel + register.channels
         return offsets

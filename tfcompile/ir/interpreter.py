@@ -26,6 +26,7 @@ from tfcompile.ir.curve import T
 from tfcompile.ir.estimates import ConsensusPoint, LogDet, Softmax, Stationary
 from tfcompile.ir.fixed_point import System, fixed_point
 from tfcompile.ir.linear import Coefficient, Matrix
+from tfcompile.ir.matrices import MatrixProduct
 from tfcompile.ir.numeric import numeric
 from tfcompile.ir.solvers import Solved
 from tfcompile.ir.terms import Terms
@@ -44,12 +45,24 @@ def moves(loop: g.Loop) -> tuple[g.Form, ...]:
     return tuple(update - g.form(state) for update, state in zip(loop.phases[0].updates, loop.states, strict=True))
 
 
+def prefixes(x: Array, lengths: Array) -> Array:
+    """From (batch, n, width) to (batch · lengths, the longest, width), with the rows beyond each length masked.
+
+    Those repeat the first row, so the extremes of any per-row value are those of the prefix.
+    """
+    absent = (np.arange(lengths.max()) >= lengths[:, None])[:, :, None]
+    data = np.where(absent, x[:, None, :1], x[:, None, : lengths.max()])
+    return np.ma.masked_array(data, np.broadcast_to(absent, data.shape)).reshape(-1, *data.shape[2:])
+
+
 class Interpreter:
     """`precise` computes in mpmath, at its working precision. `symbols` gives numbers to open constants.
 
     A fixed point that is not found is NaN, and its loop is listed in `unsettled`; also in `slow`, if its steps only
     crawl. In a branch that is not taken none is sought. `picks` may hold weights (batch, 1, candidates) for a choice,
     with the margin to hold them to.
+
+    The context may be a prefix of the graph's rows. Prefixes of several lengths come as masked arrays, from `prefixes`.
     """
 
     def __init__(
@@ -57,6 +70,8 @@ class Interpreter:
     ) -> None:
         self.precise, self.symbols = precise, dict(symbols or {})
         self.batch, self.tokens = len(x), x.shape[1] + queries.shape[1]
+        self.n, self.present = x.shape[1], ~np.ma.getmaskarray(x)[:, :, 0] if np.ma.isMaskedArray(x) else None
+        x, y, queries = map(np.asarray, (x, y, queries))
         y = y[..., None] if y.ndim == 2 else y
         lift = np.frompyfunc(mpmath.mpf, 1, 1) if precise else np.asarray
         self.known: dict[g.Node, Any] = {
@@ -133,8 +148,9 @@ class Interpreter:
     @_evaluate.register
     def _(self, node: g.Mean) -> Any:
         weight, value = (self.rows(form, node.rows) for form in node.operands)
+        weight, count = self.without_absent(weight, node.rows), self.count(node.rows)
         total = weight.swapaxes(1, 2) @ value if weight.shape[2] == 1 else (weight * value).sum(axis=1, keepdims=True)
-        return total / node.rows.count
+        return total / count
 
     @_evaluate.register
     def _(self, node: g.Pairing) -> Any:
@@ -143,8 +159,15 @@ class Interpreter:
 
     @_evaluate.register
     def _(self, node: g.Attend) -> Any:
-        weights = np.broadcast_to(self.form(node.weight), (self.batch, self.tokens, node.rows.count))
-        return weights @ self.rows(node.value, node.rows) / node.rows.count
+        values = self.without_absent(self.rows(node.value, node.rows), node.rows)
+        weights = np.broadcast_to(self.form(node.weight), (self.batch, self.tokens, values.shape[1]))
+        return weights @ values / self.count(node.rows)
+
+    @_evaluate.register
+    def _(self, node: MatrixProduct) -> Any:
+        left, right = (self.form(side) for side in node.operands)
+        product = right.reshape(*right.shape[:2], -1, node.size) @ left.reshape(self.batch, 1, node.size, node.size)
+        return product.reshape(right.shape)
 
     @_evaluate.register(g.Note)
     @_evaluate.register(Given)
@@ -162,7 +185,10 @@ class Interpreter:
         if not self.aimed:
             return self.form(node.estimate)
         x, lams = self.rows(node.x, node.rows), [self.number(lam) for lam in node.lams]
-        grams, identity = x.swapaxes(1, 2) @ x / node.rows.count, np.eye(node.x.width)
+        grams, identity = (
+            self.without_absent(x, node.rows).swapaxes(1, 2) @ x / self.count(node.rows),
+            np.eye(node.x.width),
+        )
         if self.precise:
             return np.array(
                 [[[mpmath.log(mpmath.det(mpmath.matrix(identity + gram / lam))) for lam in lams]] for gram in grams]
@@ -232,7 +258,28 @@ class Interpreter:
 
     def rows(self, form: g.Form, rows: g.Rows) -> Array:
         value = np.broadcast_to(self.form(form), (self.batch, self.tokens, form.width))
-        return value[:, slice(*rows.ranges[0]) if len(rows.ranges) == 1 else rows.indices]
+        return value[:, self.places(rows)]
+
+    @property
+    def lengths(self) -> Array:
+        """Each data set's number of rows."""
+        return np.full(self.batch, self.n) if self.present is None else np.asarray(self.present.sum(axis=1))
+
+    def places(self, rows: g.Rows) -> slice | Array:
+        """Those of the rows that the context has."""
+        start, stop, step = rows.ranges[0]
+        return slice(start, min(stop, self.n), step) if len(rows.ranges) == 1 else rows.indices[rows.indices < self.n]
+
+    def count(self, rows: g.Rows) -> Any:
+        """How many of the rows the context has: a number, or (batch, 1, 1). It is NaN for none, as a mean then is."""
+        if self.present is None:
+            return int(np.searchsorted(rows.indices, self.n)) or np.nan
+        counts = self.present[:, self.places(rows)].sum(axis=1)[:, None, None]
+        return np.where(counts > 0, counts, np.nan)
+
+    def without_absent(self, value: Array, rows: g.Rows) -> Array:
+        """A value at the rows, with 0 at those beyond a prefix."""
+        return value if self.present is None else value * self.present[:, self.places(rows), None]
 
     def accepted(self, loop: g.Loop, state: list[Array]) -> list[Array]:
         """What the search found is taken for the fixed point."""
@@ -285,6 +332,7 @@ class Interpreter:
         """The same scope on some of the data sets."""
         some = copy.copy(self)
         some.batch, some.outer = len(np.arange(self.batch)[chosen]), self.outer and self.outer.only(chosen)
+        some.present = None if self.present is None else self.present[chosen]
         some.forms, some.picks = {}, {node: (picked[chosen], margin) for node, (picked, margin) in self.picks.items()}
         some.known = {
             node: [state[chosen] for state in value] if isinstance(node, g.Loop) else value[chosen]

@@ -15,13 +15,15 @@ _ROWS = 2**16
 
 def spectrum(interpreter: Interpreter, features: g.Form, rows: g.Rows) -> tuple[Array, Array]:
     """The least and greatest eigenvalue of mean(z zᵀ), for each data set."""
-    z = interpreter.rows(features, rows)
+    z = interpreter.without_absent(interpreter.rows(features, rows), rows)
+    count = np.broadcast_to(interpreter.count(rows), (len(z), 1, 1))[:, 0]
+    if not z.shape[1]:
+        return count[:, 0], count[:, 0]
     finite: Any = np.isfinite(z).all(axis=(1, 2))
     z = z if finite.all() else np.where(finite[:, None, None], z, 0)
     with np.errstate(over="ignore"):
-        values: Array = np.linalg.svd(z, compute_uv=False) ** 2 / rows.count
-    low = values[:, -1] if rows.count >= features.width else np.zeros(len(z))
-    return low, np.where(finite, values[:, 0], np.inf)
+        values: Array = np.linalg.svd(z, compute_uv=False) ** 2 / count
+    return np.where(count[:, 0] < features.width, 0, values[:, -1]), np.where(finite, values[:, 0], np.inf)
 
 
 def minimizer_norm(interpreter: Interpreter, loop: g.Loop) -> Array:
@@ -31,6 +33,7 @@ def minimizer_norm(interpreter: Interpreter, loop: g.Loop) -> Array:
 
 def norms(x: Array) -> Array:
     """Each row's Euclidean norm, without overflow or underflow in the squares."""
+    x = np.asarray(x)
     if x.ndim == 3 and x.shape[1] > _ROWS:  # in parts, since it takes several copies
         return np.hstack([norms(x[:, start : start + _ROWS]) for start in range(0, x.shape[1], _ROWS)])
     scale = 2.0 ** np.frexp(np.abs(x).max(axis=-1, keepdims=True))[1].clip(-1000, 1000)

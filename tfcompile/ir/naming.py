@@ -18,6 +18,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Blend, Choice, Given, Test, When
 from tfcompile.ir.estimates import ConsensusPoint, LogDet, Softmax, Stationary
 from tfcompile.ir.linear import Matrix, single
+from tfcompile.ir.matrices import MatrixProduct
 from tfcompile.ir.printer import ExactPrinter, Printer, curve_text
 from tfcompile.ir.program import Graph
 from tfcompile.ir.solvers import Checked, StandIn
@@ -26,7 +27,7 @@ _KINDS = {
     g.Map: "function", g.Product: "product", g.Inner: "inner product", g.Mean: "mean", g.Attend: "attention",
     g.Pairing: "score", Choice: "choice", Test: "test", Blend: "blend", When: "branches", LogDet: "log det",
     ConsensusPoint: "consensus", Stationary: "minimum", Softmax: "softmax", Checked: "checked value",
-    StandIn: "stand-in",
+    StandIn: "stand-in", MatrixProduct: "matrix product",
 }  # fmt: skip
 _ROUNDED = re.compile(r"\d{7}|\d/\d|matrix\[|\bM\d")  # what exact and rounded texts spell differently
 _PRINTED = re.compile(r"\b(loop\d+\.state\d+|loop\d+|state\d+'*|(?:v|choice|test)\d+)(?!\w)(?: (phase \d+))?")

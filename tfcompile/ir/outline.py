@@ -7,6 +7,9 @@ from typing import NamedTuple
 from tfcompile.ir.circuit import Circuit, Item, Write
 from tfcompile.ir.naming import Naming
 from tfcompile.ir.program import Graph
+from tfcompile.ir.registers import Side
+
+_KINDS: dict[Side | None, str] = {Side.QUERY: "at the query", Side.COLUMN: "for each row"}
 
 
 class Row(NamedTuple):
@@ -22,9 +25,10 @@ def span(start: int, count: int) -> str:
 
 def channels(circuit: Circuit, names: Sequence[str] = ()) -> list[tuple[str, str, str]]:
     """`names` has one for each channel of the model, which may have more than the circuit."""
+    kinds = "shared" if circuit.positions is None else "per token", "per row"
     added = [(str(channel), "per row", name) for channel, name in enumerate(names)][circuit.width :]
     return [
-        (span(circuit.offsets[register], register.width), "per row" if register.per_row else "shared", name)
+        (span(circuit.offsets[register], register.channels), _KINDS.get(register.side) or kinds[register.per_row], name)
         for register, name in zip(circuit.registers, circuit.names, strict=False)
     ] + added
 

@@ -29,6 +29,7 @@ class RuleTag(enum.StrEnum):
     OBJECTIVE_GAP = "objective"
     SPECTRAL = "spectral"
     SQUARING = "squaring"
+    POWERS = "powers"
     KERNEL = "kernel"
     MOMENTUM = "momentum"  # FISTA, if the loop fixes its steps
     LYAPUNOV = "lyapunov"

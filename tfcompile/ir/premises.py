@@ -85,15 +85,18 @@ def premises(
     graph: Graph, assumed: Assumptions, loops: Sequence[g.Loop], interpreter: Interpreter
 ) -> Iterator[Premise]:
     """`loops` are those whose fixed points w_norm bounds."""
-    x, y, printer, n = *(interpreter.node(node) for node in graph.inputs[:2]), Printer(graph), graph.n
+    x, y, printer, n = *(interpreter.node(node) for node in graph.inputs[:2]), Printer(graph), interpreter.n
     why = functools.partial(_why_unknown, interpreter, printer)
     yield Premise("x_norm", "the norm of a context row", measure.norms(x[:, :n]).max(axis=1), assumed.x_norm)
     yield Premise("x_norm", "the norm of query {}", measure.norms(x[:, n:]), assumed.x_norm)
     yield Premise("y_abs", "the magnitude of a label", np.abs(y).max(axis=(1, 2)), assumed.y_abs)
     # Where a spectrum is too wide the steps may diverge, and the answer is known already.
     sound = np.ones(len(x), bool)
+    if (least := fewest_rows(graph)) > (lengths := interpreter.lengths).min():
+        yield Premise("rows", "the length of the context, which must give every mean a row,", lengths, least, -1)
+        sound &= lengths >= least
     for features, rows in graph.fits if assumed.spectrum else ():
-        applies, over = interpreter.taken(g.guards(features)), f" over {printer.rows(rows)}" * (rows.count < n)
+        applies, over = interpreter.taken(g.guards(features)), f" over {printer.rows(rows)}" * (rows.count < graph.n)
         defined = ~np.isnan(interpreter.rows(features, rows)).any(axis=(1, 2))
         spectrum = np.where(defined, measure.spectrum(interpreter, features, rows), np.nan)
         ends, unknown = zip(spectrum, assumed.spectrum or (), (-1, 1), strict=True), why(features.atoms)
@@ -114,6 +117,12 @@ def premises(
         yield OffRamp("test", what, found, 0.5 - CLEAN, applies=applies, unknown=why([test]))
     for entry in graph.assumed:
         yield from _of_value(graph, entry, interpreter, printer)
+
+
+def fewest_rows(graph: Graph) -> int:
+    """The shortest prefix on which every mean has a row."""
+    parts = (node.rows for node in graph.nodes if isinstance(node, g.Mean | g.Attend))
+    return 1 + max((int(rows.indices[0]) for rows in parts), default=0)
 
 
 def _why_unknown(interpreter: Interpreter, printer: Printer, nodes: Iterable[g.Node]) -> str:
@@ -141,7 +150,7 @@ def _line(source: Source | None) -> str:
 
 
 def _of_value(graph: Graph, entry: Assumed, interpreter: Interpreter, printer: Printer) -> Iterator[Premise]:
-    form, loop, n = entry.place.form, entry.place.loop, graph.n
+    form, loop, n = entry.place.form, entry.place.loop, interpreter.n
     applies = interpreter.taken(g.guards(form) | (loop.guards if loop else frozenset()))
     name, what = ("labels", "a label") if is_label(form) else ("assume", printer.form(form) + _line(entry.source))
     extremes = measure.extremes(interpreter, graph, entry)

@@ -11,11 +11,13 @@ from typing import TypeAlias
 from sympy import Expr
 
 from tfcompile.ir import graph as g
+from tfcompile.ir.causal import Diluted
 from tfcompile.ir.choices import Blend, Branch, Choice, Given, Stage, Test, When
 from tfcompile.ir.constants import UNIT, tidy
 from tfcompile.ir.curve import Curve
 from tfcompile.ir.estimates import ConsensusPoint, LogDet, Softmax, Stationary
 from tfcompile.ir.linear import Linear, Matrix, compose
+from tfcompile.ir.matrices import MatrixProduct
 from tfcompile.ir.program import Graph
 from tfcompile.ir.solvers import Checked, Solved
 
@@ -119,10 +121,14 @@ class Printer:
             return f"{self.name(node.test)}.{'yes' if node.side else 'no'}"
         if isinstance(node, Given):
             return f"{self.form(node.value, True)}@{self.name(node.branch)}"
+        if isinstance(node, Diluted):
+            return f"a share of {self.form(node.value, True)}"
         if isinstance(node, Stage):
             return f"the {node.kind} of {self.name(node.choice)}"
         if isinstance(node, g.Mean) and node not in self.names:
             return f"the {self.definition(node)}"
+        if isinstance(node, g.Inner | g.Product) and node not in self.names:  # part of an expansion, in a decoder
+            return self.definition(node)
         return self.names.get(node, "a value outside the graph")
 
     def form(self, form: g.Form, bracket: bool = False) -> str:
@@ -160,6 +166,10 @@ class Printer:
     @definition.register
     def _(self, node: g.Inner) -> str:
         return f"⟨{self.form(node.left)}, {self.form(node.right)}⟩"
+
+    @definition.register
+    def _(self, node: MatrixProduct) -> str:
+        return f"{self.form(node.left, True)} @ {self.form(node.right, True)}"
 
     @definition.register(g.Mean)
     @definition.register(g.Attend)

@@ -10,19 +10,20 @@ from tfcompile.errors import InputError, Source
 from tfcompile.format import limits
 from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.records import Codec, Json, stored_as, tag_of
-from tfcompile.ir import choices, estimates, solvers
+from tfcompile.ir import causal, choices, estimates, matrices, solvers
 from tfcompile.ir import circuit as c
 from tfcompile.ir import graph as g
 from tfcompile.ir.curve import Curve, T
 from tfcompile.ir.formulas import from_tree, to_tree
 from tfcompile.ir.linear import Linear, Matrix
 from tfcompile.ir.program import Assumed, Graph, Named, Place
+from tfcompile.ir.registers import Side, Sided
 
 stored_as("Source", "file", "line", "text")(Source)  # here, since `errors` may import nothing
 
 _TAGGED = {
     tag: kind
-    for module in (g, choices, estimates, solvers, c)
+    for module in (g, choices, estimates, matrices, solvers, c, causal)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, g.Node | c.Piece | c.Item) and (tag := tag_of(kind))
 }
@@ -37,7 +38,7 @@ class _Codec(Codec):
         if isinstance(value, g.Node):
             return self.places[value]
         if isinstance(value, c.Register):
-            return list(value.fields())
+            return [getattr(field, "value", field) for field in value.fields()]
         if isinstance(value, Expr):
             return to_tree(value)
         return self.tagged(value) if isinstance(value, c.Piece | c.Item) else super().encode(value)
@@ -53,6 +54,8 @@ class _Codec(Codec):
         if kind is Curve:
             ramps, smooth = self.fields(data, where, ramps=tuple[tuple[int, Expr, Expr], ...], smooth=Any)
             return Curve(ramps, from_tree(smooth, {T.name: T}))
+        if kind is c.Register and isinstance(data, list) and len(data) > 3:
+            return Sided(*self.decode(tuple[int, int, bool, Side, int], data, where))
         if kind is c.Register:
             return c.Register(*self.decode(tuple[int, int, bool], data, where))
         if typing.get_origin(kind) is Linear:
@@ -137,6 +140,7 @@ def circuit_of(metadata: Metadata, graph: Graph) -> c.Circuit:
     reads = [*circuit.outputs, *(view.read for view in circuit.views)]
     used = {register for read in reads for register in read.atoms}.union(*(item.touches for item in circuit.body))
     used |= {register for _, register in circuit.outside} | {held.register for held in circuit.holdings}
+    used |= {circuit.positions.query, *circuit.positions.constants} if circuit.positions else set()
     if len(circuit.registers) < 3 or not used <= set(circuit.registers) or circuit.width > len(metadata.channels):
         raise InputError("the circuit uses registers or channels that the model does not have")
     if any(not 0 <= view.start <= view.stop <= 2 * circuit.layers for view in circuit.views):

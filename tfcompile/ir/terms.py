@@ -47,8 +47,9 @@ class Terms:
             left, right = node.operands
             size = self.of(left) * self.of(right) * (left.width if isinstance(node, g.Inner | g.Pairing) else 1)
             if isinstance(node, g.Mean):
-                size = np.broadcast_to(size, (len(size), self.body.tokens, 1))[:, node.rows.indices]
-                return np.asarray(size.mean(axis=1, keepdims=True))
+                size = np.broadcast_to(size, (len(size), self.body.tokens, 1))[:, self.body.places(node.rows)]
+                total = self.body.without_absent(size, node.rows).sum(axis=1, keepdims=True)
+                return np.asarray(total / self.body.count(node.rows))
             return np.asarray(size)
         if moves and isinstance(node, g.Note):
             return self.of(node.value)

@@ -8,7 +8,8 @@ The argument has four steps, which `check` takes in order.
    selection's margin, within which a loss counts as the least, covers the losses' errors. Every premise is established.
 3. The tensors compute the circuit. Their function is read from them, layer by layer, and compared with the circuit's.
    Their terms are no larger, and are rounded no more often, than the first step has charged.
-4. Nothing overflows, and no underflow is magnified, so the model of rounding applies.
+4. Nothing overflows, and no underflow is magnified, so the model of rounding applies. In a decoder, that includes the
+   tokens whose prefix breaks the assumptions.
 
 The first and the last step leave out the solver of a checked value. Its claim holds wherever the outputs are finite.
 """
@@ -23,8 +24,8 @@ from tfcompile.kernel.conclusions import Analysis, analyse
 from tfcompile.kernel.logic import precise
 from tfcompile.kernel.targets import TARGETS
 from tfcompile.kernel.weights.comparison import check_layers, check_readout
-from tfcompile.kernel.weights.layout import read_embedding
-from tfcompile.kernel.weights.overflow import check_magnitudes
+from tfcompile.kernel.weights.finite import largest_anywhere
+from tfcompile.kernel.weights.overflow import check_finite, check_magnitudes
 
 
 @precise
@@ -35,18 +36,22 @@ def check(checkpoint: Checkpoint) -> tuple[Circuit, Analysis]:
         raise CheckError("no bound covers LayerNorm")
     graph = graph_of(metadata)
     circuit = circuit_of(metadata, graph)
-    setting = Setting(graph, metadata.assumptions, weights.embed.dtype.name, attention=metadata.attention)
+    setting = Setting(graph, metadata.assumptions, weights.embed.dtype.name, metadata.target)
     setting.coarse = metadata.certificate is not None and metadata.certificate.from_coarse_checker
+    target = TARGETS[metadata.target.name]
 
+    target.check_sides(circuit, graph.n)
     analysis = analyse(setting, circuit)
 
     setting.derivation.check_conditions()
 
-    layout = read_embedding(weights, circuit, graph.n)
+    layout = target.read_tokens(weights, circuit, graph.n)
     charged = {writes: round(setting.number(count)) for writes, count in analysis.execution.roundings.items()}
-    reader, ignored = TARGETS[metadata.attention].reader(layout), solvers.parts(graph, circuit).ignored
-    check_layers(weights, reader, metadata.target.stride, charged, ignored)
+    reader, ignored = target.reader(layout), solvers.parts(graph, circuit).ignored
+    layers = check_layers(weights, reader, metadata.target.stride, charged, ignored)
     check_readout(weights, layout)
 
-    check_magnitudes(weights, analysis.execution.largest)
+    check_magnitudes(weights, analysis.execution.largest, metadata.target.causal)
+    if metadata.target.causal:
+        check_finite(weights, largest_anywhere(weights, layers, layout.one, metadata.assumptions))
     return circuit, analysis

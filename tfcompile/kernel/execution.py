@@ -22,6 +22,7 @@ from tfcompile.kernel.rules.kernel import KERNEL
 from tfcompile.kernel.rules.lyapunov import TO_EXACT_RUN, TO_FIXED_POINT
 from tfcompile.kernel.rules.momentum import MOMENTUM
 from tfcompile.kernel.rules.objective_gap import OBJECTIVE_GAP
+from tfcompile.kernel.rules.powers import POWERS
 from tfcompile.kernel.rules.rule import Application, Execution, Rule, StateBound
 from tfcompile.kernel.rules.spectral import SPECTRAL
 from tfcompile.kernel.rules.squaring import SQUARING
@@ -36,6 +37,7 @@ RULES: dict[RuleTag, tuple[Rule[Any], Rule[Any]]] = {
     RuleTag.OBJECTIVE_GAP: (OBJECTIVE_GAP, OBJECTIVE_GAP),
     RuleTag.SPECTRAL: (SPECTRAL, SPECTRAL),
     RuleTag.SQUARING: (SQUARING, SQUARING),
+    RuleTag.POWERS: (POWERS, POWERS),
     RuleTag.KERNEL: (KERNEL, KERNEL),
     RuleTag.MOMENTUM: (FISTA, MOMENTUM),
     RuleTag.LYAPUNOV: (TO_FIXED_POINT, TO_FIXED_POINT),
@@ -53,19 +55,24 @@ def rule_for(plan: Plan, loop: g.Loop, site: str) -> Rule[Any]:
 def run_circuit(circuit: Circuit, ranges: Ranges, tables: Tables) -> tuple[Machine, Execution]:
     """The registers at the end. At the start they hold x, y and 1, each rounded once, and else exactly 0."""
     inputs, flags = ranges.setting.graph.inputs, [register for _, register in circuit.outside]
+    queries = [circuit.positions.query] if circuit.positions else []
     if [register.index for register in circuit.registers] != list(range(len(circuit.registers))):
         raise CheckError("the circuit's registers are not numbered in order")
     if [(r.width, r.per_row) for r in circuit.registers[:3]] != [(node.width, node.per_row) for node in inputs]:
         raise CheckError("the circuit's first registers are not x, y and 1")
     if len(set(flags)) != len(flags) or not all(flag in circuit.registers[3:] and flag.width == 1 for flag in flags):
         raise CheckError("a mask has no register of its own")
-    if any(item.writes & set(circuit.registers[:3]) for item in circuit.body):
+    flags += circuit.positions.constants if circuit.positions else []
+    given = [*circuit.registers[:3], *queries]
+    if len({*given, *flags}) < len(given) + len(flags) or any(r.width != inputs[0].width for r in queries):
+        raise CheckError("the query or a constant of the position has no register of its own")
+    if any(item.writes & {*given, *flags} for item in circuit.body):
         raise CheckError("the circuit overwrites x, y or the constant 1")
     if circuit.passes > limits.PASSES:
         raise CertificationError("the loops take too many steps to bound one by one")
     machine = Machine(circuit.plan, tables, ranges)
     cells = {register: machine.empty(register) for register in circuit.registers if register not in flags}
-    for register, node in zip(circuit.registers, inputs, strict=False):
+    for register, node in zip(given, (*inputs, inputs[0]), strict=False):
         error, about = ranges.derivation.zero, f"converting {ranges.setting.printer.name(node)}"
         if node.per_row:
             error = machine.rounding(1, ranges.size(single(node)), node.width, about)
@@ -74,7 +81,7 @@ def run_circuit(circuit: Circuit, ranges: Ranges, tables: Tables) -> tuple[Machi
     cells = {register: cell for register, cell in cells.items() if register not in split.ignored}
     machine = machine.holding(cells | {r: solvers.cell(machine, node) for r, node in split.last.items()})
     after, execution = execute(machine, split.items)
-    largest = max(_size(machine, register) for register in (*circuit.registers[:3], *split.last))
+    largest = max(_size(machine, register) for register in (*given, *split.last))
     return after, Execution.of([Execution(largest), execution])
 
 
@@ -103,7 +110,7 @@ def _instructions(items: tuple[Item, ...]) -> Iterator[Repeat | list[Write]]:
 
 
 def _writes(machine: Machine, writes: list[Write]) -> tuple[Machine, Execution]:
-    in_heads, groups = TARGETS[machine.setting.attention].in_heads, by_target(writes)
+    in_heads, groups = TARGETS[machine.setting.target.name].in_heads, by_target(writes)
     results = {target: written(machine, each, in_heads) for target, each in groups.items()}
     after = machine.holding({target: cell for target, (cell, _) in results.items()})
     roundings = {groups[target]: count for target, (_, count) in results.items()}

@@ -42,6 +42,7 @@ def parts(graph: Graph, circuit: Circuit) -> Parts:
     if len(last) < len(nodes) or not all(_is_clipped(circuit, register, node.limit) for register, node in last.items()):
         raise CheckError("a checked value is not clipped by two ReLUs of its own")
     needed = {*circuit.registers[:3], *(flag for _, flag in circuit.outside)}
+    needed |= {circuit.positions.query} if circuit.positions else set()
     needed, size = needed.union(*(read.atoms for read in circuit.outputs)) - last.keys(), 0
     while size < (size := len(needed)):
         needed = needed.union(*(item.touches for item in circuit.body if item.writes & needed)) - last.keys()

@@ -2,6 +2,7 @@
 
 import sympy
 
+from tfcompile.language.context import current
 from tfcompile.language.data import Data
 from tfcompile.language.expressions import apply
 from tfcompile.language.loops import repeat
@@ -22,7 +23,12 @@ def log_mean(data: Data, counts: Value) -> Value:
 
 
 def _at_least_half(data: Data, counts: Value) -> Value:
-    return maximum(data.mean(counts), sympy.Rational(1, 2 * data.rows.count))
+    floored = maximum(data.mean(counts), least := sympy.Rational(1, 2 * data.over.count))
+    if not current().causal:
+        return floored
+    # A shorter prefix has a higher floor. Neither matters once some count is above a half, so that is assumed.
+    excess = data.mean(relu(counts - sympy.S.Half))
+    return lift(floored + (assume(excess, least / 2, None) - excess))
 
 
 def log_count(data: Data) -> Value:

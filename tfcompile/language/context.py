@@ -60,6 +60,7 @@ class Trace:
     largest_index: int = 0  # of those that the program writes out
     titles: dict[g.Node, str] = field(default_factory=dict)  # the outputs' names for choices and tests
     standardized: bool = False  # whether the features are known to have the mean 0
+    causal: bool = False  # whether the graph must mean the program on every prefix of the rows
     asked: list[g.Form] | None = None  # the values that `measured` is asked for, in a trace that looks for them
     answers: list[tuple[float, float]] = field(default_factory=list)  # what it returns in its next calls
 

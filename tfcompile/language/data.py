@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from tfcompile.errors import Source
+from tfcompile.errors import CertificationError, Source
 from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.language.context import current, fail, here
@@ -26,7 +26,7 @@ class Data:
 
     x: Value
     labels: Value
-    rows: g.Rows
+    over: g.Rows
 
     @property
     def y(self) -> Value:
@@ -41,14 +41,26 @@ class Data:
 
     @property
     def n(self) -> Any:
-        return current().count_of(self.rows)
+        return current().count_of(self._counted("data.n"))
+
+    @property
+    def rows(self) -> g.Rows:
+        return self._counted("data.rows")
+
+    def _counted(self, what: str) -> g.Rows:
+        if current().causal:
+            cause = f"a decoder cannot run this: {what} depends on the length of the context, and the weights must not"
+            raise CertificationError(
+                cause, "use a number or data.folds in its place, or compile for the encoder", here()
+            )
+        return self.over
 
     def mean(self, value: Any) -> Value:
         """The mean over this view's rows, which never include the query."""
         each = lift(value)
         if not each.form.per_row:
             return each
-        return operation(g.Mean(self.rows, g.ONE, each.form), each.scalar, each).shaped_as(each)
+        return operation(g.Mean(self.over, g.ONE, each.form), each.scalar, each).shaped_as(each)
 
     def attend(
         self, query: Any, key: Any, value: Any, f: Any = None, normalize: bool = False, scores: Any = (None, None)
@@ -68,20 +80,20 @@ class Data:
             score = assume(key * query if key.scalar or query.scalar else key @ query, *scores)
             return self.mean((score if f is None else apply(f, score)) * value)
         seen = [replace(part, label_read=None) for part in (key, value)]  # rows have their labels
-        score = operation(g.Pairing(self.rows, query.form, key.form), True, query, seen[0])
+        score = operation(g.Pairing(self.over, query.form, key.form), True, query, seen[0])
         if tuple(scores) != (None, None) and (g.free(score.form) or score.label_read):
             fail("scores can be assumed only where the query reads no label, and neither side a loop's state")
         weight = assume(score, *scores) if f is None else apply(f, assume(score, *scores))
-        return operation(g.Attend(self.rows, weight.form, value.form), value.scalar, weight, seen[1]).shaped_as(value)
+        return operation(g.Attend(self.over, weight.form, value.form), value.scalar, weight, seen[1]).shaped_as(value)
 
     def replace(self, x: Any = None, y: Any = None) -> Data:
         """The same rows with other features or labels."""
         features = self.x if x is None else as_vector("features", x)
-        return Data(features, self.labels if y is None else no_matrix("a label", y), self.rows)
+        return Data(features, self.labels if y is None else no_matrix("a label", y), self.over)
 
     def split(self, held_out: Any = 0.25) -> tuple[Data, Data]:
         """The first rows and the last. `held_out` counts the last, or is their share, which is rounded up."""
-        size, rows = at_least_zero("held_out", held_out), self.rows.indices
+        size, rows = at_least_zero("held_out", held_out), self._counted("which rows are the last").indices
         size = size.xreplace(current().sample)
         count = int(
             size
@@ -97,7 +109,7 @@ class Data:
 
     def folds(self, count: int = 5) -> list[tuple[Data, Data]]:
         """For each fold, the other rows and its own. Row i of this view is in fold i mod `count`."""
-        count, rows = current().whole("the number of folds", count, 2), self.rows.indices
+        count, rows = current().whole("the number of folds", count, 2), self.over.indices
         if count > len(rows):
             fail(f"{count} folds need at least {count} rows, and there are {len(rows)}", "use fewer folds")
         limits.within(limits.FOLDS, count, "the program asks for", "folds")
@@ -105,7 +117,7 @@ class Data:
         return [(self._only(rows[fold != i], count), self._only(rows[fold == i], count)) for i in range(count)]
 
     def _only(self, rows: Any, period: int) -> Data:
-        return replace(self, rows=g.Rows.of(rows, period * math.lcm(*(step for _, _, step in self.rows.ranges))))
+        return replace(self, over=g.Rows.of(rows, period * math.lcm(*(step for _, _, step in self.over.ranges))))
 
     def centred(self) -> Data:
         """Features and labels less their means. A least-squares fit to it has an unpenalized intercept."""

@@ -31,7 +31,7 @@ def with_intercept(data: Data, loss: Any, intercept: bool | str = CENTRED) -> tu
         return data.with_constant() if intercept else data, 0
     trace = current()
     # Subtracting a mean of 0 would change nothing, and double the bound on the features' norm.
-    centred = trace.standardized and data.x.form is single(Features(trace.d)) and data.rows.count == trace.n
+    centred = trace.standardized and data.x.form is single(Features(trace.d)) and data.over.count == trace.n
     features = data.x if centred else data.x - data.mean(data.x)
     return data.replace(x=features).with_constant(), as_loss(loss).baseline(data)
 

@@ -20,7 +20,7 @@ def log_det(data: Data, lams: Any) -> Value:
     values = tuple(at_least_zero("a penalty", lam, strictly=True) for lam in (lams if several else [lams]))
     if not values:
         fail("tfc.log_det needs at least one penalty")
-    return operation(LogDet(data.x.form, data.rows, values, zero(len(values))), not several, data.x)
+    return operation(LogDet(data.x.form, data.over, values, zero(len(values))), not several, data.x)
 
 
 def at_minimum(objective: Callable[[Value], Any], w: Any) -> Value:

@@ -77,7 +77,7 @@ def gd_step(loss: Any, data: Data, eta: float | None = None, lam: float = 0, off
         return Step(lambda w, _: w - size * gradient(w), size, *shape)
     (probe,) = loop(1, lambda t, w: w - gradient(w), [zeros(*shape)], UNIT)
     opened = OpenStep(
-        trace.open_size(), cast(g.Result, probe.form.atoms[0]).loop, data.x.form, data.rows, shrink, here()
+        trace.open_size(), cast(g.Result, probe.form.atoms[0]).loop, data.x.form, data.over, shrink, here()
     )
     trace.open_steps.append(opened)
 

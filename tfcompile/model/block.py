@@ -25,10 +25,12 @@ class Block(nn.Module):
     `neurons` and `mlp` (what they add) pass their input on, for hooks to read or replace. `middle` alone runs always.
     """
 
-    def __init__(self, weights: Mapping[str, Array], softmax: bool, layer_norm: bool, total: int = 0) -> None:
+    def __init__(
+        self, weights: Mapping[str, Array], softmax: bool, layer_norm: bool, total: int = 0, causal: bool = False
+    ) -> None:
         """Sparse weights become parameters when first asked for, if the model's `total` of weights allows it."""
         super().__init__()
-        self.softmax, self.layer_norm = softmax, layer_norm
+        self.softmax, self.layer_norm, self.causal = softmax, layer_norm, causal
         if any(isinstance(tensor, Sparse) for tensor in held(weights).values()):
             self._parameters = Unmade(self, sparse(weights), total)  # type: ignore[assignment]
         else:
@@ -76,14 +78,20 @@ class Block(nn.Module):
         total = torch.zeros_like(h)
         for q, k, v, o in zip(*(self[part].split(heads) for part in "qkvo"), strict=True):
             queries, keys, values = (torch.einsum("btd,hrd->bhtr", h, matrix) for matrix in (q, k, v))
-            mixed = [self._mixed(part @ keys.mT, values, whole) for part in queries.split(readers, dim=2)]
+            parts = enumerate(queries.split(readers, dim=2))
+            mixed = [self._mixed(part @ keys.mT, values, whole, i * readers) for i, part in parts]
             total = total + torch.einsum("bhts,hds->btd", torch.cat(mixed, dim=2), o)
         return total
 
-    def _mixed(self, scores: Tensor, values: Tensor, shown: bool) -> Tensor:
+    def _mixed(self, scores: Tensor, values: Tensor, shown: bool, first: int) -> Tensor:
+        """The scores are those of the attending tokens from `first` on."""
+        seen: Tensor | int = scores.shape[-1]
+        if self.causal:
+            scores = scores.tril(first)
+            seen = torch.arange(first + 1, first + 1 + scores.shape[-2], device=scores.device)[:, None]
         if not (self.softmax or shown):  # dividing last is cheaper
-            return scores.relu() @ values / scores.shape[-1]
-        pattern: Tensor = self.pattern(scores.softmax(dim=-1) if self.softmax else scores.relu() / scores.shape[-1])
+            return scores.relu() @ values / seen
+        pattern: Tensor = self.pattern(scores.softmax(dim=-1) if self.softmax else scores.relu() / seen)
         return pattern @ values
 
     def _mlp(self, h: Tensor) -> Tensor:

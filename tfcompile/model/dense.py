@@ -1,4 +1,4 @@
-"""The forward pass by its definition: every query is a sequence of its own, and every token attends to every token."""
+"""The forward pass by its definition: every query is a sequence of its own, and every pair of tokens gets a score."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,9 +8,11 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from tfcompile.format.weights import Array
-from tfcompile.model.block import ROOM, block_within
+from tfcompile.format.targets import TargetSpec
+from tfcompile.format.weights import Array, Weights
+from tfcompile.model.block import ROOM, Block, block_within
 from tfcompile.model.precision import full_precision
+from tfcompile.model.unmade import plain_tensors
 from tfcompile.progress import progress
 
 
@@ -33,10 +35,30 @@ class DenseEngine:
     schedule: list[int]
     readout: Tensor
     at_once: bool  # hooks and replaced modules see all sequences in one call
+    causal: bool = False
+
+    @staticmethod
+    def of(weights: Weights, target: TargetSpec, device: torch.device) -> "DenseEngine":
+        """For weights without LayerNorm, and without a model."""
+        with plain_tensors():
+            blocks = nn.ModuleList(Block(b, target.softmax, False, weights.size, target.causal) for b in weights.blocks)
+            arrays = weights.embed, weights.role_embed[weights.roles], weights.readout
+            embed, constants, readout = (torch.tensor(array, device=device) for array in arrays)
+        return DenseEngine(
+            embed, constants, blocks.to(device), weights.schedule.tolist(), readout, False, target.causal
+        )
+
+    def length(self, rows: int) -> int:
+        """The number of tokens for a context of so many rows."""
+        return rows + (not self.causal)
 
     @property
     def width(self) -> int:
         return len(self.embed)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.readout)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -51,7 +73,8 @@ class DenseEngine:
 
     def embedded(self, x: Tensor, y: Tensor, query: Tensor) -> Tensor:
         with full_precision(self.embed.device):
-            return tokens(x, y, query) @ self.embed.T + self.constants
+            inputs = torch.cat([x, y, query.expand_as(x)], dim=2) if self.causal else tokens(x, y, query)
+            return inputs @ self.embed.T + self.constants[: inputs.shape[1]]
 
     def stream(self, x: Tensor, y: Tensor, query: Tensor) -> Iterator[Tensor]:
         """The residual stream (batch, tokens, width) of one query a data set: at first, and after each half-layer."""
@@ -71,17 +94,31 @@ class DenseEngine:
 
     def __call__(self, x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
         """The readout, (batch, m, outputs)."""
-        length, count, results = len(self.constants), len(x) * queries.shape[1], []
+        chunks = self._chunks(len(x) * queries.shape[1], x)
+        streams = self._ends((sequences(x, y, queries, chosen) for chosen in chunks), len(chunks))
+        with full_precision(x.device):
+            return torch.cat([h[:, -1] @ self.readout.T for h in streams]).view(*queries.shape[:2], -1)
+
+    def prefixes(self, x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
+        """A decoder's readout at every token, (batch, rows, outputs), each of which has its own query."""
+        chunks = self._chunks(len(x), x)
+        streams = self._ends(((x[chosen], y[chosen], queries[chosen]) for chosen in chunks), len(chunks))
+        with full_precision(x.device):
+            return torch.cat([h @ self.readout.T for h in streams])
+
+    def _chunks(self, count: int, x: Tensor) -> Sequence[Tensor]:
+        length = self.length(x.shape[1])
         size = count if self.at_once else max(1, ROOM // (length * max(length, self.width)))
-        chunks = torch.arange(count, device=x.device).split(size)
-        with full_precision(x.device), progress("running", len(chunks) * len(self.schedule)) as advance:
-            for chosen in chunks:
-                h = self.embedded(*sequences(x, y, queries, chosen))
+        return list(torch.arange(count, device=x.device).split(size))
+
+    def _ends(self, chunks: Iterator[tuple[Tensor, Tensor, Tensor]], count: int) -> Iterator[Tensor]:
+        with progress("running", count * len(self.schedule)) as advance:
+            for inputs in chunks:
+                h = self.embedded(*inputs)
                 for index in self.schedule:
                     h = self.blocks[index](h)
                     advance(1)
-                results.append(h[:, -1] @ self.readout.T)
-        return torch.cat(results).view(*queries.shape[:2], -1)
+                yield h
 
 
 @contextlib.contextmanager

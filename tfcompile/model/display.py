@@ -29,7 +29,11 @@ def model_html(metadata: Metadata, layers: int, width: int, heads: int, neurons:
     """`certificate` is HTML already."""
     call = f"{metadata.program}({', '.join(f'{name}={value}' for name, value in metadata.params.items())})"
     rows = [
-        ("size", f"{layers:,} layers of width {width:,}, with {metadata.attention} attention"),
+        (
+            "size",
+            f"{layers:,} layers of width {width:,}, with {metadata.attention} attention"
+            + ", causal" * metadata.target.causal,
+        ),
         ("most in a layer", f"{heads:,} heads, {neurons:,} neurons"),
         ("assumes", f"{metadata.assumptions}" + ", of standardized features" * metadata.standardize),
         ("outputs", ", ".join(output.name for output in metadata.outputs)),

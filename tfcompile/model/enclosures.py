@@ -38,7 +38,7 @@ def _derived(metadata: Metadata, graph: Graph) -> dict[g.Loop, Enclosure]:
 
     key = graph, metadata.assumptions, metadata.attention, json.dumps(metadata.circuit)
     if (found := _last.get(key)) is None:
-        setting = Setting(graph, metadata.assumptions, "float64", attention=metadata.attention)
+        setting = Setting(graph, metadata.assumptions, "float64", metadata.target)
         setting.coarse = True
         try:
             with g.deep_recursion():

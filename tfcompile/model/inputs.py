@@ -26,6 +26,18 @@ class Batch:
     y: Tensor
     queries: Tensor
     shape: tuple[int, ...]
+    given: tuple[Given, Given]  # the features and the queries as they were read, for their precision
+
+    def typed(self, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+        return self.x.to(dtype), self.y.to(dtype), self.queries.to(dtype)
+
+    def standardized(self) -> "Batch":
+        x, queries = standardized(replace(self.given[0], values=self.x), replace(self.given[1], values=self.queries))
+        return replace(self, x=x, queries=queries)
+
+    def prefix(self, rows: int) -> "Batch":
+        """The first rows, with the query that belongs to the last of them."""
+        return replace(self, x=self.x[:, :rows], y=self.y[:, :rows], queries=self.queries[:, rows - 1 : rows])
 
     def numpy(self) -> tuple[Array, Array, Array]:
         x, y, queries = (part.detach().cpu().numpy() for part in (self.x, self.y, self.queries))
@@ -41,10 +53,12 @@ def prepare(
     device: torch.device | None = None,
     known: names.Names | None = None,
     layout: TableLayout | None = None,
+    causal: bool = False,
 ) -> Batch:
-    """`sizes` has the d, n and k to insist on, and `known` the names of the features and then the labels.
+    """`sizes` has the d, n and k to insist on; if `causal`, fewer rows do too.
 
-    Leading dimensions broadcast. Without X_query there are no queries. Without a `layout`, X gives the levels.
+    `known` has the names of the features and then the labels. Leading dimensions broadcast. Without X_query there are
+    no queries. Without a `layout`, X gives the levels.
     """
     layout = frames.layout_of(X) if layout is None else layout
     X, X_query = frames.coded("X", X, layout), frames.coded("X_query", X_query, layout)
@@ -70,10 +84,9 @@ def prepare(
             raise InputError(
                 f"{name} has {found} features, and {'the model was compiled for' if sizes else 'X has'} d = {wanted_d}"
             )
-    if n != wanted_n:
-        raise InputError(
-            f"X has {n} context rows, and the model was compiled for n = {wanted_n}", f"compile it for n = {n}"
-        )
+    if n > wanted_n or (n < wanted_n and not causal):
+        cause = f"X has {n} context rows, and the model was compiled for {'at most ' * causal}n = {wanted_n}"
+        raise InputError(cause, f"compile it for n = {n}" + ", or as a decoder" * (n < wanted_n))
     if labels.shape[-2:] != (n, k) or not k:
         expected = f"; the model was compiled for k = {k} label column{'s' * (k > 1)}" if sizes else ""
         raise InputError(f"y has the shape {given}, and X has n = {n} rows{expected}")
@@ -86,9 +99,8 @@ def prepare(
         part.expand(*shape, *tail).reshape(math.prod(shape), *tail)
         for part, tail in ((x, (n, d)), (labels, (n, k)), (queries, queries.shape[-2:]))
     )
-    if standardize is not None and flag("standardize", standardize):
-        x, queries = standardized(replace(context, values=x), replace(asked, values=queries))
-    return Batch(x, labels, queries, shape)
+    batch = Batch(x, labels, queries, shape, (context, asked))
+    return batch.standardized() if standardize is not None and flag("standardize", standardize) else batch
 
 
 def _by_name(

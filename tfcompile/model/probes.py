@@ -64,7 +64,9 @@ def activations(engine: DenseEngine, values: Values, batch: Batch, names: Any, l
     width = sum(
         values.width if isinstance(name, str) and name == STREAM else values.of(name)[0].read.width for name in names
     )
-    _fits(math.prod(shape) * len(engine.constants) * width * len(times), "give names, layers, or fewer queries")
+    _fits(
+        math.prod(shape) * engine.length(batch.x.shape[1]) * width * len(times), "give names, layers, or fewer queries"
+    )
     kept = {}
     for time, h in enumerate(itertools.islice(engine.stream(*_sequences(engine, batch)), max(times) + 1)):
         if time in times:
@@ -76,7 +78,7 @@ def patterns(engine: DenseEngine, batch: Batch, layer: int) -> Tensor:
     (layer,), shape = whole_layers([layer], len(engine.schedule)), (*batch.shape, batch.queries.shape[1])
     if (block := block_within(module := engine.blocks[engine.schedule[layer]])) is None:
         raise InputError(f"layer {layer} was replaced by a {type(module).__name__}, which has no pattern")
-    heads, tokens = len(block["q"]) if "q" in block else 0, len(engine.constants)
+    heads, tokens = len(block["q"]) if "q" in block else 0, engine.length(batch.x.shape[1])
     _fits(math.prod(shape) * heads * tokens**2, "give fewer queries")
     with full_precision(engine.embed.device):
         for h in replace(engine, schedule=engine.schedule[:layer]).stream(*_sequences(engine, batch)):  # noqa: B007

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from tfcompile.errors import InputError
 from tfcompile.format.sparse import LazyBlock, Sparse, held
+from tfcompile.format.targets import TargetSpec
 from tfcompile.format.weights import DTYPES, Weights, from_named
-from tfcompile.model.fast.engine import Engine
+from tfcompile.model.engines import Fast, fast_engine
 from tfcompile.model.precision import supported
 from tfcompile.model.unmade import Entries, plain_tensors
 
@@ -34,7 +35,7 @@ class Snapshot:
             self._seen = {name: _copied(tensor) for name, tensor in tensors.items()}
             self._weights = from_named({name: _in_numpy(tensor) for name, tensor in self._seen.items()})
         self.fingerprint = self._weights.fingerprint()
-        self._engines: dict[bool, Engine] = {}
+        self._engines: dict[TargetSpec, Fast] = {}
 
     def matches(self, tensors: Mapping[str, Held]) -> bool:
         return self._seen.keys() == tensors.keys() and all(
@@ -48,11 +49,11 @@ class Snapshot:
         blocks = ({p: t if isinstance(t, Sparse) else t.copy() for p, t in held(block).items()} for block in own.blocks)
         return Weights(blocks=tuple(map(LazyBlock, blocks)), **small)
 
-    def engine(self, softmax: bool) -> Engine:
-        if softmax not in self._engines:
+    def engine(self, target: TargetSpec, d: int) -> Fast:
+        if target not in self._engines:
             with plain_tensors():
-                self._engines[softmax] = Engine(self._weights, _values(self._seen["embed"]).device, softmax)
-        return self._engines[softmax]
+                self._engines[target] = fast_engine(self._weights, _values(self._seen["embed"]).device, target, d)
+        return self._engines[target]
 
 
 def _values(tensor: Held) -> Tensor:

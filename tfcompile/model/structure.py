@@ -13,7 +13,7 @@ _LABELS = ("program", "source", "params", "channels", "heads", "table")  # neith
 
 def replaced(blocks: Iterable[Any], metadata: Metadata) -> str | None:
     """The first block that does not compute what its weights and the metadata say."""
-    settings = {"softmax": metadata.target.softmax, "layer_norm": metadata.layer_norm}
+    settings = {"softmax": metadata.target.softmax, "layer_norm": metadata.layer_norm, "causal": metadata.target.causal}
     for index, block in enumerate(blocks):
         if difference := BLOCK.difference(block):
             return f"blocks[{index}]{difference}"
@@ -44,9 +44,9 @@ def order(schedule: Any, count: int, built: int) -> list[int]:
     return layers + appended(schedule, count, built)
 
 
-def roles(given: Any, count: int, n: int) -> Any:
-    if given.shape != (n + 1,) or given.is_floating_point() or not set(given.tolist()) <= set(range(count)):
-        raise InputError(f"roles must give each of the {n + 1} tokens one of the {count} roles")
+def roles(given: Any, count: int, tokens: int) -> Any:
+    if given.shape != (tokens,) or given.is_floating_point() or not set(given.tolist()) <= set(range(count)):
+        raise InputError(f"roles must give each of the {tokens} tokens one of the {count} roles")
     return given
 
 

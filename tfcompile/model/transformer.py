@@ -16,13 +16,13 @@ from tfcompile.format import checkpoint as files
 from tfcompile.format.arguments import shown
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array, Weights
-from tfcompile.model import bound, edits, state_dicts, structure
+from tfcompile.model import bound, edits, prefixes, state_dicts, structure
 from tfcompile.model.block import PARTS, Block, block_within, frozen, weight_of
 from tfcompile.model.certificate import Certificate
 from tfcompile.model.changes import Original, has_hooks, is_followed
 from tfcompile.model.dense import DenseEngine
 from tfcompile.model.effective import effective
-from tfcompile.model.fast.engine import Engine
+from tfcompile.model.engines import AnyEngine
 from tfcompile.model.inputs import Batch, prepare
 from tfcompile.model.precision import full_precision, supported
 from tfcompile.model.snapshot import Held, Snapshot
@@ -57,7 +57,7 @@ class Transformer(nn.Module):
                 f"a model is built from a checkpoint, not {shown(checkpoint)}", "use tfc.compile or tfc.load"
             )
         weights, self.metadata = checkpoint.weights, checkpoint.metadata
-        settings = self.metadata.target.softmax, self.metadata.layer_norm, weights.size
+        settings = self.metadata.target.softmax, self.metadata.layer_norm, weights.size, self.causal
         with plain_tensors():
             self.embed, self.role_embed = frozen(weights.embed), frozen(weights.role_embed)
             self.readout = frozen(weights.readout)
@@ -69,6 +69,11 @@ class Transformer(nn.Module):
     @property
     def assumptions(self) -> Assumptions:
         return self.metadata.assumptions
+
+    @property
+    def causal(self) -> bool:
+        """Whether it is a decoder, which takes any number of rows up to n."""
+        return self.metadata.target.causal
 
     @property
     def layers(self) -> int:
@@ -116,8 +121,20 @@ class Transformer(nn.Module):
     def run(self, X: Any, y: Any, X_query: Any, engine: str = "auto") -> dict[str, Tensor]:
         """Every named output."""
         batch, chosen = self.batch(X, y, X_query), self.engine(engine)
-        x, labels, queries = (part.to(chosen.dtype) for part in (batch.x, batch.y, batch.queries))
+        x, labels, queries = batch.typed(chosen.dtype)
         values = chosen(x, labels, queries) if queries.numel() else x.new_zeros(*queries.shape[:2], len(self.readout))
+        return self._named(values, batch)
+
+    def prefixes(self, X: Any, y: Any, X_query: Any, engine: str = "auto") -> Tensor:
+        """A decoder's predictions (..., t): entry i answers query i from rows 0 to i. X and X_query are (..., t, d)."""
+        return self.run_prefixes(X, y, X_query, engine)[self.metadata.outputs[0].name]
+
+    def run_prefixes(self, X: Any, y: Any, X_query: Any, engine: str = "auto") -> dict[str, Tensor]:
+        """Every named output of `prefixes`."""
+        batch = prefixes.paired(self.metadata, self._prepared(X, y, X_query, standardize=False))
+        return self._named(prefixes.readouts(self.engine(engine), batch, self.metadata.standardize), batch)
+
+    def _named(self, values: Tensor, batch: Batch) -> dict[str, Tensor]:
         values = values.reshape(*batch.shape, *values.shape[1:]) + 0.0  # no -0
         parts = zip(
             self.metadata.outputs, values.split([out.width for out in self.metadata.outputs], dim=-1), strict=True
@@ -146,7 +163,7 @@ class Transformer(nn.Module):
         """The tensors as they are now, in NumPy. It refuses a model that they do not describe."""
         return self._current().weights()
 
-    def engine(self, kind: str = "auto") -> Engine | DenseEngine:
+    def engine(self, kind: str = "auto") -> AnyEngine:
         """For the tensors as they are now. "auto" is "fast" where that applies, and else "dense"."""
         if not isinstance(kind, str) or kind not in ("auto", "fast", "dense"):
             raise InputError(f"engine must be 'auto', 'fast' or 'dense', not {shown(kind)}")
@@ -160,15 +177,15 @@ class Transformer(nn.Module):
             return self.dense_engine()
         if kind == "auto" and (metadata.training is not None or metadata.circuit is None or _is_differentiated(self)):
             return self.dense_engine()
-        return self._snapshot().engine(metadata.target.softmax)
+        return self._snapshot().engine(metadata.target, self.assumptions.d)
 
     def dense_engine(self) -> DenseEngine:
         with full_precision(self.device):
             embed, role_embed, readout = (effective(self, name) for name in ("embed", "role_embed", "readout"))
-        constants = role_embed[structure.roles(self.roles, len(role_embed), self.assumptions.n)]
+        constants = role_embed[structure.roles(self.roles, len(role_embed), self._tokens)]
         order = structure.order(self.schedule, len(self.blocks), self._built_blocks)
         at_once = has_hooks(self.blocks) or self._change() is not None
-        return DenseEngine(embed, constants, self.blocks, order, readout, at_once)
+        return DenseEngine(embed, constants, self.blocks, order, readout, at_once, self.causal)
 
     def checkpoint(self) -> files.Checkpoint:
         return files.Checkpoint(
@@ -232,11 +249,14 @@ class Transformer(nn.Module):
 
     def batch(self, X: Any, y: Any, X_query: Any) -> Batch:
         """The inputs, checked, standardized if the model asks for it, and on its device."""
+        return self._prepared(X, y, X_query, self.metadata.standardize)
+
+    def _prepared(self, X: Any, y: Any, X_query: Any, standardize: bool) -> Batch:
         if X_query is None:
             raise InputError("X_query must have the shape (..., m, d), not be None")
         metadata, device = self.metadata, supported(self.device)
         layout = metadata.table if metadata.columns or metadata.table.features else None
-        return prepare(X, y, X_query, metadata.assumptions, metadata.standardize, device, metadata.columns, layout)
+        return prepare(X, y, X_query, metadata.assumptions, standardize, device, metadata.columns, layout, self.causal)
 
     @property
     def _values(self) -> Values:
@@ -246,6 +266,10 @@ class Transformer(nn.Module):
         if kept is None or kept[0] is not self.metadata or kept[1].layers != self.layers:
             kept = self._kept.values = self.metadata, Values(self.metadata, self.layers)
         return kept[1]
+
+    @property
+    def _tokens(self) -> int:
+        return self.metadata.target.tokens(self.assumptions.n)
 
     def _most(self, part: str) -> int:
         blocks = map(block_within, self.blocks)
@@ -278,7 +302,7 @@ class Transformer(nn.Module):
         tensors = self._tensors()
         if (snapshot := self._kept.snapshot) is None or not snapshot.matches(tensors):
             structure.order(self.schedule, len(self.blocks), self._built_blocks)
-            structure.roles(self.roles, len(self.role_embed), self.assumptions.n)
+            structure.roles(self.roles, len(self.role_embed), self._tokens)
             snapshot = self._kept.snapshot = Snapshot(tensors)
         return snapshot
 
@@ -288,7 +312,7 @@ class Transformer(nn.Module):
         return self._snapshot()
 
 
-_TRANSFORMER = Original(Transformer, "forward", "run", "engine", "dense_engine", "batch")
+_TRANSFORMER = Original(Transformer, "forward", "run", "prefixes", "run_prefixes", "engine", "dense_engine", "batch")
 
 
 def _is_differentiated(module: nn.Module) -> bool:

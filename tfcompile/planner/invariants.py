@@ -11,8 +11,8 @@ import sympy
 from tfcompile.certificates import findings
 from tfcompile.errors import CertificationError, ToleranceError
 from tfcompile.format import limits
-from tfcompile.format.targets import spec_named
-from tfcompile.ir.circuit import Circuit
+from tfcompile.ir.causal import Limited
+from tfcompile.ir.circuit import Circuit, Write, descend
 from tfcompile.ir.plan import Invariant, Plan, Table
 from tfcompile.kernel.analysis.setting import Setting
 from tfcompile.kernel.analysis.smooth import Smooth
@@ -29,6 +29,7 @@ from tfcompile.planner.effort import Effort
 from tfcompile.progress import tick
 
 _PASSES = 40
+MASK_ROOM = 64
 
 
 def coarse(value: float, steps: int = 16) -> float:
@@ -120,7 +121,8 @@ def settle(fresh: Callable[[], Setting], circuit: Circuit, tables: Tables) -> tu
                 )
         before = masks
         masks = {site: 2.0 ** math.frexp(demand)[1] for (kind, site), demand in demands.items() if kind is Demand.MASK}
-        if spec_named(setting.attention).softmax:  # a larger mask costs accuracy, so the bound depends on the masks
+        masks = _with_room(masks, circuit) if setting.target.causal else masks
+        if setting.target.softmax:  # a larger mask costs accuracy, so the bound depends on the masks
             masks = {site: max(mask, before.get(site, 0) * (attempt > 8)) for site, mask in masks.items()}
             changed += [site for site, mask in masks.items() if mask != before.get(site)]
         if isinstance(tables, Builder) and tables.widened:
@@ -132,6 +134,13 @@ def settle(fresh: Callable[[], Setting], circuit: Circuit, tables: Tables) -> tu
     unsettled = (found for found in findings.outcomes(analysis).values() if found.site in changed)
     obstacle = magnifying(unsettled, setting.graph, much=1) or Obstacle(*default)
     raise Blocked(obstacle, analysis.execution.loops)
+
+
+def _with_room(masks: dict[str, float], circuit: Circuit) -> dict[str, float]:
+    """A decoder's masks then hold on most prefixes that break the assumptions too, where the fast engine needs them."""
+    pieces = (item.piece for item in descend(circuit.body) if isinstance(item, Write))
+    ends = {piece.limit for piece in pieces if isinstance(piece, Limited)}
+    return {site: mask if site in ends else MASK_ROOM * mask for site, mask in masks.items()}
 
 
 def _analysed(fresh: Callable[[], Setting], circuit: Circuit, tables: Tables) -> Analysis:

@@ -18,6 +18,7 @@ from tfcompile.kernel.analysis.affine import affine, solution
 from tfcompile.kernel.analysis.descent import match
 from tfcompile.kernel.analysis.feedback import feedback
 from tfcompile.kernel.analysis.kernel_steps import kernel_steps
+from tfcompile.kernel.analysis.powers import powers
 from tfcompile.kernel.analysis.proximal import proximal_map
 from tfcompile.kernel.analysis.rests import common_rest
 from tfcompile.kernel.analysis.setting import Setting
@@ -39,7 +40,7 @@ from tfcompile.planner.step_sizes import has_one_basin, is_flat
 from tfcompile.planner.tolerance import DECISIONS, Trade
 
 _SHORT = 8  # steps up to which a loop of no known form is bounded step by step from the first
-_WHOLE = RuleTag.SPECTRAL, RuleTag.SQUARING, RuleTag.MOMENTUM, RuleTag.KERNEL, RuleTag.LYAPUNOV
+_WHOLE = RuleTag.SPECTRAL, RuleTag.SQUARING, RuleTag.POWERS, RuleTag.MOMENTUM, RuleTag.KERNEL, RuleTag.LYAPUNOV
 _LYAPUNOV = None, RuleTag.TWO_RUNS, RuleTag.LYAPUNOV
 _QUICK_KNOTS = limits.KNOTS // 3  # in tables that are built only to name a tolerance in a refusal
 
@@ -172,6 +173,8 @@ def _is_too_long_to_unroll(loop: g.Loop, part: Round) -> bool:
 
 def _whole(loop: g.Loop) -> RuleTag | None:
     """The rule for the whole loop, if there is one. Equal descent steps keep their own, whose formula says more."""
+    if powers(loop):
+        return RuleTag.POWERS
     if squaring(loop) or refinement(loop):
         return RuleTag.SQUARING
     if loop.aim is not None and loop.aim.constants:

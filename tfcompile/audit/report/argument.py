@@ -19,6 +19,7 @@ from tfcompile.kernel.logic.arithmetic import precise
 from tfcompile.kernel.logic.derivation import Bound
 from tfcompile.kernel.rules.equal_steps import CONTRACTS
 from tfcompile.kernel.rules.kernel import KERNEL
+from tfcompile.kernel.rules.powers import POWERS
 from tfcompile.kernel.rules.squaring import SQUARING
 
 _MOST = 8
@@ -169,7 +170,7 @@ class _Writer:
                 f"{said} The first takes the residual of an earlier estimate, and the last corrects that estimate. "
                 "Each other step squares a matrix, whose norm bounds the share of the correction that is left."
             )
-        if run.rule is SQUARING:
+        if run.rule in (SQUARING, POWERS):
             return f"{said} Each step squares a matrix, whose norm bounds the share of the way that is left."
         if run.rule is KERNEL:
             return f"{said} Its kernel is positive semidefinite, so each exact step shrinks the distance over the rows."

@@ -94,6 +94,7 @@ class Report:
             "source": metadata.source,
             "dtype": audit.checkpoint.weights.embed.dtype.name,
             "attention": metadata.attention,
+            "causal": metadata.target.causal,
             "sizes": comparison(audit),
             "channels": [list(row) for row in outline.channels(audit.circuit)],
             "rules": _rules(audit, self.voice),

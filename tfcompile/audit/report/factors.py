@@ -16,6 +16,7 @@ from tfcompile.kernel.analysis.squarings import SQUARES
 from tfcompile.kernel.logic import lemmas
 from tfcompile.kernel.logic.arithmetic import above, evaluate, rational
 from tfcompile.kernel.logic.derivation import Bound
+from tfcompile.kernel.rules.powers import MULTIPLIES
 
 _FACTOR, _PRODUCT = 16, 44  # operations in one factor's formula, and in all of them
 _SYMBOLS = 3  # in one factor
@@ -134,7 +135,7 @@ class Factors:
         for unnamed in sorted(formula.free_symbols & self._unnamed.keys(), key=lambda s: self._unnamed[s].index):
             step, self._work = self._unnamed[unnamed], _WORK
             stem, about = ("rho", step.about) if self._is_rate(step) else ("F", f"a factor, derived for {step.about}")
-            about += ", before any squaring" * (SQUARES in step.grounds and self._is_rate(step))
+            about += ", before any squaring" * (bool({SQUARES, MULTIPLIES} & {*step.grounds}) and self._is_rate(step))
             self.steps[symbol := self.symbols.of(stem, step.value, about)] = step
             names[unnamed] = symbol
             definition = self._written_out(step) if define and self._is_rate(step) else sympy.Integer(0)

@@ -50,6 +50,8 @@ def _none(reason: str) -> _Construction:
 @precise
 def _theorem(audit: Audit) -> _Construction:
     graph = audit.analysis.setting.graph
+    if audit.analysis.setting.target.causal:
+        return _none("its theorems are about encoders")
     repeats = [item for item in audit.circuit.body if isinstance(item, Repeat)]
     single = len(graph.loops) == 1 == len(repeats) and len(repeats[0].rounds) == 1
     if not single or not (descent := match(repeats[0].loop, repeats[0].loop.phases[0])):

@@ -7,6 +7,8 @@ from tfcompile.certificates import findings
 from tfcompile.ir import graph as g
 from tfcompile.ir import measure
 from tfcompile.ir.choices import CLEAN, Test, is_label
+from tfcompile.ir.circuit import Write, descend
+from tfcompile.ir.premises import fewest_rows
 from tfcompile.ir.program import Assumed
 from tfcompile.kernel.rules.spectral import SPECTRAL
 
@@ -14,10 +16,14 @@ from tfcompile.kernel.rules.spectral import SPECTRAL
 def assumptions(audit: Audit, voice: Voice) -> list[str]:
     metadata, graph, naming = audit.checkpoint.metadata, audit.analysis.setting.graph, voice.naming
     assumed = metadata.assumptions
+    queries = "each token's query's" if metadata.target.causal else "the query's"
+    rows = f"There are {assumed.n} context rows of {assumed.d} features."
+    if metadata.target.causal:
+        rows = f"The context is a prefix of {fewest_rows(graph)} to {assumed.n} rows of {assumed.d} features."
+        rows += " Each mean runs over those of its rows that the prefix has."
     lines = [
-        f"There are {assumed.n} context rows of {assumed.d} features."
-        + " Each feature is first standardized, outside the network." * metadata.standardize,
-        f"Every row's features, the query's too, have a norm of at most {in_full(assumed.x_norm)}.",
+        rows + " Each feature is first standardized, outside the network." * metadata.standardize,
+        f"Every row's features, {queries} too, have a norm of at most {in_full(assumed.x_norm)}.",
         f"Every label has a magnitude of at most {in_full(assumed.y_abs)}.",
     ]
     lines += [_of_value(entry, voice) for entry in graph.assumed]
@@ -26,12 +32,12 @@ def assumptions(audit: Audit, voice: Voice) -> list[str]:
         for node in graph.nodes
         if isinstance(node, Test)
     ]
-    for features, rows in graph.fits if assumed.spectrum else ():
+    for features, over in graph.fits if assumed.spectrum else ():
         low, high = map(in_full, assumed.spectrum or (0, 0))
         name = naming.form(features)
         opening, z = ("The", name) if name.isidentifier() else (f"For z = {name}, the", "z")
         lines.append(
-            f"{opening} eigenvalues of the mean of {z} {z}ᵀ over {naming.rows(rows)} "
+            f"{opening} eigenvalues of the mean of {z} {z}ᵀ over {naming.rows(over)} "
             f"lie from {low} to {high}{naming.where(g.guards(features))}."
         )
     lines += [f"The user's hypothesis, which nothing checks: {voice.text(text)}." for text in audit.evidence.hypotheses]
@@ -65,6 +71,8 @@ def trusted(audit: Audit) -> list[str]:
         "That the grounds named at each step imply its lemma's hypotheses.",
         "The count of the roundings that one term of each write passes through. It is tested, and not proved.",
         *["The count of roundings in the spectral rule's own floats. It is tested, and not proved."] * spectral,
+        *["The identities that move shared values out of a mean's keys and values. They are tested, and not proved."]
+        * any(isinstance(item, Write) and item.identity is not None for item in descend(audit.circuit.body)),
         "That the engine which runs the model computes the documented forward pass. It is tested, and not proved.",
         "That the program printed here is the one you mean. Names, column headers and source text are not checked.",
         "That the model runs in IEEE arithmetic of its own precision: TF32 and autocast void the bound.",

@@ -7,16 +7,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfcompile.compiler.lowering.pieces import by_heads, piece_of
-from tfcompile.compiler.lowering.scope import Scope
+from tfcompile.compiler.lowering.scope import Last, Scope
 from tfcompile.ir import circuit as c
 from tfcompile.ir import graph as g
 from tfcompile.ir.constants import UNIT, ZERO, is_irrational
 from tfcompile.ir.linear import Coefficient, Matrix, compose, single, zero
 from tfcompile.kernel.analysis.descent import match
 from tfcompile.kernel.analysis.feedback import feedback
-
-_Last = tuple[c.Register, Coefficient, c.Piece, g.Form | None]  # a write in the last layer of a step
 
 
 @dataclass(frozen=True)
@@ -47,13 +44,14 @@ def lower_loop(scope: Scope, loop: g.Loop) -> None:
         if start.terms:
             copy = c.Activation(None, scope.read(start), "")
             scope.write(scope.earliest(copy), carried[-1], UNIT, copy, start)
-    pool, pools = list[c.Register](), _may_need_pooling(loop)
+    pool, pools = list[c.Register](), scope.pools and _may_need_pooling(loop)
     rounds, named = [], [len(scope.shared.namer.named)]
     for index, phase in enumerate(loop.phases, 1):
         site = name if len(loop.phases) == 1 else f"{name} phase {index}"
         site += f" in {scope.site}" if scope.site else ""
-        body = Scope(scope.shared, scope, loop.level, site, pool)
-        body.held = {single(state): register for state, register in zip(loop.states, carried, strict=True)}
+        body = type(scope)(scope.shared, scope, loop.level, site, pool)
+        for state, register in zip(loop.states, carried, strict=True):
+            body.held[single(state)] = register
         layers = _step(body, loop, index - 1, carried, pools)
         named.append(len(scope.shared.namer.named))
         rounds.append(c.Round(phase.count or scope.shared.counts.get(site, 1), layers, tuple(body.items), site))
@@ -78,10 +76,10 @@ def _step(scope: Scope, loop: g.Loop, index: int, carried: list[c.Register], poo
         _Update(state, form, zero(form.width)) if scope.named_in(form) else _Update.of(state, form, uses)
         for state, form in zip(loop.states, phase.updates, strict=True)
     ]
-    last: list[_Last] = []
+    last: list[Last] = []
     for update, register in zip(updates, carried, strict=True):
         watched = pools or any(update.state in other.inside.atoms for other in updates if other is not update)
-        last += _update(scope, update, register, uses, watched)
+        last += scope.into_state(register, _update(scope, update, register, uses, watched))
     last = _pooled(scope, loop, carried, last) if pools else last
     scope.note_names(loop)
     last += [(register, UNIT, c.Clear(), None) for register in scope.temporaries]
@@ -92,18 +90,20 @@ def _step(scope: Scope, loop: g.Loop, index: int, carried: list[c.Register], poo
     return (mlp + 1) // 2
 
 
-def _update(scope: Scope, update: _Update, register: c.Register, uses: Counter[g.Node], watched: bool) -> list[_Last]:
+def _update(scope: Scope, update: _Update, register: c.Register, uses: Counter[g.Node], watched: bool) -> list[Last]:
     """Heads add straight into the state's register where they can: a·w + Δ is built as a·(w + Δ/a)."""
     keep: Any = ZERO if scope.named_in(update.inside) else update.inside.coefficient(update.state)
     added, own = zero(register.width), register
     if not isinstance(keep, Matrix) and keep != 0 and not is_irrational(keep) and not watched:
-        added = update.inside.only(lambda atom: scope.level in atom.free and uses[atom] == 1 and by_heads(atom))
-    heads = [(compose(1 / keep, gain), piece_of(atom, scope), single(atom)) for atom, gain in added]
+        added = update.inside.only(
+            lambda atom: scope.level in atom.free and uses[atom] == 1 and scope.adds_directly(atom)
+        )
+    heads = [(compose(1 / keep, gain), scope.piece_of(atom), single(atom)) for atom, gain in added]
     if heads and (pool := _pool(scope, update.state, register, heads[0][1])) is not None:
         name, label = (names[register] for names in (scope.shared.namer.registers, scope.shared.namer.labels))
         own = scope.temporary(update.state, f"{name} before its MLP", f"{label} before its MLP")
         heads.append((UNIT, pool, g.form(update.state)))
-    writes: list[_Last] = [(own, *write) for write in heads]
+    writes: list[Last] = [(own, *write) for write in heads]
     rest = update.inside - added - g.form(update.state).times(keep, register.width)
     if update.outer is not None:
         argument = single(own).times(keep, update.inside.width) + scope.read(rest)
@@ -147,7 +147,7 @@ def _may_need_pooling(loop: g.Loop) -> bool:
     return feedback(loop) is not None
 
 
-def _pooled(scope: Scope, loop: g.Loop, carried: list[c.Register], last: list[_Last]) -> list[_Last]:
+def _pooled(scope: Scope, loop: g.Loop, carried: list[c.Register], last: list[Last]) -> list[Last]:
     """Makes the step's neurons read the mean of each state's copies, which its first heads take."""
     writes = [item for item in scope.items if isinstance(item, c.Write)]
     rows = next((write.piece.rows for write in writes if isinstance(write.piece, c.Average)), None)

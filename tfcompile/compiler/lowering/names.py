@@ -6,6 +6,7 @@ from dataclasses import replace
 from tfcompile.ir import graph as g
 from tfcompile.ir.circuit import STREAM, Read, Register, View
 from tfcompile.ir.linear import single
+from tfcompile.ir.registers import Side, Sided
 
 
 class Namer:
@@ -17,8 +18,11 @@ class Namer:
         self._given: dict[tuple[str, g.Loop | Read], str] = {}
         self._uses: Counter[str] = Counter([STREAM])
 
-    def register(self, like: g.Node | g.Form, name: str, label: str = "") -> Register:
-        register = Register(len(self.registers), like.width, like.per_row)
+    def register(
+        self, width: int, per_row: bool, name: str, label: str = "", side: Side | None = None, copies: int = 1
+    ) -> Register:
+        index = len(self.registers)
+        register = Register(index, width, per_row) if side is None else Sided(index, width, True, side, copies)
         self.registers[register], self._wanted[register] = self._unique(name), name
         self.labels[register] = label or self.registers[register]
         return register

@@ -13,13 +13,14 @@ from tfcompile.ir.choices import Blend, Branch, Choice, Given, Stage, Test, When
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.estimates import ConsensusPoint, Estimated, Softmax
 from tfcompile.ir.linear import Coefficient, Matrix, single
+from tfcompile.ir.matrices import MatrixProduct
 
 _FEW_RAMPS = 4  # an exact curve this small always goes into heads, which saves a layer
 
 
 def by_heads(node: g.Node) -> bool:
     is_product = isinstance(node, g.Product | g.Inner) and not all(form.per_row for form in node.operands)
-    return is_product or isinstance(node, g.Mean | g.Attend)
+    return is_product or isinstance(node, g.Mean | g.Attend | MatrixProduct)
 
 
 @singledispatch
@@ -42,9 +43,7 @@ def _(node: g.Product | g.Inner, scope: Scope) -> c.Piece:
 @piece_of.register(g.Mean)
 @piece_of.register(g.Attend)
 def _(node: g.Mean | g.Attend, scope: Scope) -> c.Piece:
-    if node.rows not in scope.shared.outside:
-        name = f"outside {scope.shared.printer.rows(node.rows)}"
-        scope.shared.outside[node.rows] = scope.shared.namer.register(g.Label(1), name)
+    scope.flag(node.rows)
     weights, rest = [], node.weight
     for atom, scale in node.weight if node.weight.width == 1 and not scope.named_in(node.weight) else ():
         if isinstance(atom, g.Map) and not isinstance(scale, Matrix) and _suits_heads(scope, atom):

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar, TypeAlias
 
 from tfcompile.compiler.lowering.names import Namer
 from tfcompile.compiler.style import Style
@@ -18,7 +19,10 @@ from tfcompile.ir.linear import Coefficient, single
 from tfcompile.ir.naming import Naming
 from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
+from tfcompile.ir.registers import Positions, Side
 from tfcompile.ir.solvers import Checked
+
+Last: TypeAlias = tuple[c.Register, Coefficient, c.Piece, g.Form | None]  # a write in the last layer of a step
 
 
 @dataclass
@@ -30,23 +34,39 @@ class Lowering:
     counts: Mapping[str, int]
     style: Style
     piece_of: Callable[[g.Node, Scope], c.Piece]
+    by_heads: Callable[[g.Node], bool]
     lower_loop: Callable[[Scope, g.Loop], None]
     namer: Namer = field(default_factory=Namer)
     outside: dict[g.Rows, c.Register] = field(default_factory=dict)
     sites: dict[str, g.Form] = field(default_factory=dict)
     holdings: list[c.Holding] = field(default_factory=list)
-    begun: set[g.Form] = field(default_factory=set)  # the values whose operands are being lowered
+    begun: list[g.Form] = field(default_factory=list)  # the values whose operands are being lowered
     branch: Branch | None = None  # the one that is being lowered
+    side: Side | None = None  # where a decoder wants the per-row value that is being lowered
 
     @cached_property
     def naming(self) -> Naming:
         return Naming(self.graph)
+
+    @cached_property
+    def nodes(self) -> frozenset[g.Node]:
+        return frozenset(self.graph.nodes)
 
     @contextlib.contextmanager
     def inside(self, branch: Branch | None) -> Iterator[None]:
         before, self.branch = self.branch, branch
         yield
         self.branch = before
+
+    @contextlib.contextmanager
+    def at(self, side: Side | None) -> Iterator[None]:
+        before, self.side = self.side, side
+        yield
+        self.side = before
+
+    def side_of(self, like: g.Node | g.Form) -> Side | None:
+        """In a branch, the rows have a constant 1 of their own."""
+        return self.side if like.per_row or (self.side is Side.ROW and self.branch is not None) else None
 
     def name(self, form: g.Form) -> str:
         """A value's or an output's name, where the form is all that varies in it."""
@@ -58,6 +78,25 @@ class Lowering:
         return next(named, self.printer.form(form))
 
 
+class Held:
+    """The register of each value. A decoder has one for each side that a per-row value is wanted at."""
+
+    def __init__(self, shared: Lowering) -> None:
+        self._shared, self._registers = shared, dict[tuple[g.Form, Side | None], c.Register]()
+
+    def _key(self, form: g.Form) -> tuple[g.Form, Side | None]:
+        return form, self._shared.side if form.per_row else None
+
+    def __contains__(self, form: g.Form) -> bool:
+        return self._key(form) in self._registers
+
+    def __getitem__(self, form: g.Form) -> c.Register:
+        return self._registers[self._key(form)]
+
+    def __setitem__(self, form: g.Form, register: c.Register) -> None:
+        self._registers[self._key(form)] = register
+
+
 @dataclass
 class Scope:
     """The top level, or one phase of a loop. Phases take their temporaries from a common `pool`."""
@@ -67,14 +106,49 @@ class Scope:
     level: int
     site: str
     pool: list[c.Register] = field(default_factory=list)
-    held: dict[g.Form, c.Register] = field(default_factory=dict)
     items: list[c.Item] = field(default_factory=list)
     temporaries: list[c.Register] = field(default_factory=list)
     ready: dict[c.Register, int] = field(default_factory=dict)  # when each register written here can be read
-    gated: dict[tuple[g.Form, Branch], c.Register] = field(default_factory=dict)
+    gated: dict[tuple[g.Form, Branch, Side | None], c.Register] = field(default_factory=dict)
     names: list[tuple[str, g.Form]] = field(default_factory=list)  # that the program gives in this scope
     kept: list[g.Form] = field(default_factory=list)
     loop: g.Loop | None = None
+    pools: ClassVar[bool] = True  # whether a head can average the tokens' copies of a value
+
+    def __post_init__(self) -> None:
+        self.held = Held(self.shared)
+
+    def start(self) -> None:
+        """Gives the inputs the first registers."""
+        for node in self.shared.graph.inputs:
+            self.held[single(node)] = self._register(node, self.shared.printer.name(node))
+
+    def positions(self) -> Positions | None:
+        """The registers that say where a token is, once all else is lowered."""
+        return None
+
+    def piece_of(self, node: g.Node) -> c.Piece:
+        return self.shared.piece_of(node, self)
+
+    def lower_loop(self, loop: g.Loop, wanted: g.Node) -> None:
+        self.shared.lower_loop(self, loop)
+
+    def can_keep(self, form: g.Form) -> bool:
+        """Whether a named value can have a register of its own."""
+        return True
+
+    def adds_directly(self, node: g.Node) -> bool:
+        """Whether one write by heads gives the node, which can then go straight into a loop's state."""
+        return self.shared.by_heads(node)
+
+    def into_state(self, register: c.Register, writes: list[Last]) -> list[Last]:
+        """The writes that end a step of a loop, for one of its states."""
+        return writes
+
+    def flag(self, rows: g.Rows) -> None:
+        """Makes sure of the register that is 1 outside these rows."""
+        if rows not in self.shared.outside:
+            self.shared.outside[rows] = self.shared.namer.register(1, True, f"outside {self.shared.printer.rows(rows)}")
 
     @property
     def naming(self) -> Naming:
@@ -105,21 +179,26 @@ class Scope:
             alone = form is single(node)
             with self.shared.inside(node.branch.outer if alone and isinstance(node, Given) else own):
                 if alone and isinstance(node, g.Result):
-                    self.shared.lower_loop(self, node.loop)
+                    self.lower_loop(node.loop, node)
                 else:
-                    self.shared.begun.add(form)
-                    piece = self.shared.piece_of(node, self) if alone else c.Activation(None, self.read(form), "")
-                    self.shared.begun.discard(form)
-                    self.held[form] = self._stored(piece, form, self.shared.name(form), self.naming.form(form))
+                    self.shared.begun.append(form)
+                    self.held[form] = self._computed(form)
+                    self.shared.begun.pop()
                     if not isinstance(node, Stage | Branch):
                         self._note(form)
         return self.held[form] if own is self.shared.branch else self._let_in(form)
+
+    def _computed(self, form: g.Form) -> c.Register:
+        node = form.atoms[0]
+        piece = self.piece_of(node) if form is single(node) else c.Activation(None, self.read(form), "")
+        return self._stored(piece, form, self.shared.name(form), self.naming.form(form))
 
     def enter(self, loop: g.Loop | None, phase: int) -> None:
         """Without reuse, each named value gets a register, which all that is built on it then reads."""
         self.loop = loop
         self.names = [(name, at.form) for name, at in self.shared.graph.names if (at.loop, at.phase) == (loop, phase)]
         forms = [form for _, form in self.names if form not in self.held and g.constants(form) is None]
+        forms = list(filter(self.can_keep, forms))
         kept = [*forms, *(self.outer.kept if self.outer else ())] * (not self.shared.style.reuse)
         self.kept = sorted(kept, key=lambda form: -len(form.terms))
 
@@ -163,36 +242,51 @@ class Scope:
         """A copy of a value from outside the current branch."""
         if (branch := self.shared.branch) is None:
             raise CertificationError("a value of one branch is needed in another", "compute it before tfc.when")
-        if (form, branch) not in self.gated:
+        if (key := (form, branch, self.shared.side_of(form))) not in self.gated:
             name = f"{self.shared.printer.form(form, True)}@{self.shared.printer.name(branch)}"
             self.shared.sites[name] = form
             with self.shared.inside(branch.outer):
                 gate = c.Gate(single(self.hold(form)), self.read(single(branch)), False, name)
-                label = f"{self.naming.form(form, True)}@{self.naming.name(branch)}"
-                self.gated[form, branch] = self._stored(gate, form, name, label)
-        return self.gated[form, branch]
+            target = self.temporary(form, name, f"{self.naming.form(form, True)}@{self.naming.name(branch)}")
+            with self.shared.inside(branch.outer):
+                self.write(self.earliest(gate), target, UNIT, gate, form)
+            self.gated[key] = target
+        return self.gated[key]
 
     def unit(self, piece: c.Piece) -> c.Register | None:
         return None if self.shared.branch is None or isinstance(piece, c.Clear) else self.hold(g.ONE)
 
     def temporary(self, like: g.Node | g.Form, name: str, label: str) -> c.Register:
-        spare = (
-            r for r in self.pool if (r.width, r.per_row) == (like.width, like.per_row) and r not in self.temporaries
-        )
+        side = self.shared.side_of(like)
+        shape = like.width, like.per_row or side is not None, side
+        spare = (r for r in self.pool if (r.width, r.per_row, r.side) == shape and r not in self.temporaries)
         if (register := next(spare, None)) is None:
-            self.pool.append(register := self.shared.namer.register(like, name, label))
+            self.pool.append(register := self._register(like, name, label))
         self.temporaries.append(register)
         return register
+
+    def _register(self, like: g.Node | g.Form, name: str, label: str = "") -> c.Register:
+        side = self.shared.side_of(like)
+        copies = self.shared.graph.n if side is Side.COLUMN else 1
+        return self.shared.namer.register(like.width, like.per_row, name, label, side, copies)
 
     def earliest(self, piece: c.Piece) -> int:
         needed = [*(register for read in piece.reads for register in read.atoms), *filter(None, [self.unit(piece)])]
         time = max((self.ready.get(register, 0) for register in needed), default=0)
         return time + (time % 2 == piece.attends)
 
-    def write(self, time: int, target: c.Register, gain: Coefficient, piece: c.Piece, form: g.Form | None) -> None:
+    def write(
+        self,
+        time: int,
+        target: c.Register,
+        gain: Coefficient,
+        piece: c.Piece,
+        form: g.Form | None,
+        identity: g.Node | None = None,
+    ) -> None:
         printer, node = self.naming, form.atoms[0] if form is not None and form.terms else None
         if form is None or node is None:
-            label = f"clear {self.shared.namer.labels[target]}"
+            label = f"{'clear' if isinstance(piece, c.Clear) else 'update'} {self.shared.namer.labels[target]}"
         elif type(piece) is c.Activation and piece.curve is None:
             label = f"copy {printer.form(form)}"
         elif isinstance(piece, c.Synchronize):
@@ -204,8 +298,8 @@ class Scope:
         else:
             label = printer.equation(node)
         source = self.shared.graph.sources.get(node.choice if isinstance(node, Stage) else node) if node else None
-        self.items.append(c.Write(time, target, gain, piece, label, source, self.unit(piece)))
-        self.ready[target] = time + 1
+        self.items.append(c.Write(time, target, gain, piece, label, source, self.unit(piece), identity))
+        self.ready[target] = max(time + 1, self.ready.get(target, 0))
 
     def site_of(self, node: g.Node, within: g.Node | None = None) -> str:
         names = [self.shared.printer.name(part) for part in (node, within) if part is not None]

@@ -13,7 +13,7 @@ from tfcompile.compiler.series import with_series
 from tfcompile.compiler.style import Style
 from tfcompile.compiler.symbolic.rewrites import Rewritten
 from tfcompile.compiler.symbolic.setting import SymbolicSetting
-from tfcompile.compiler.symbolic.squaring import in_closed_form
+from tfcompile.compiler.symbolic.squaring import OF_A_WHOLE_MATRIX, in_closed_form
 from tfcompile.compiler.symbolic.tracing import Traced
 from tfcompile.errors import CertificationError
 from tfcompile.ir import graph as g
@@ -21,6 +21,7 @@ from tfcompile.ir.circuit import Circuit, Repeat, descend
 from tfcompile.ir.curve import T
 from tfcompile.ir.plan import Invariant, Plan, RuleTag
 from tfcompile.ir.solvers import Checked
+from tfcompile.kernel.analysis.powers import powers
 from tfcompile.kernel.analysis.squarings import squaring
 from tfcompile.kernel.conclusions import Analysis
 from tfcompile.kernel.effects.machine import TableFacts
@@ -90,10 +91,14 @@ def derived(program: Rewritten, style: Style, exact: bool) -> Derived:
     closed = in_closed_form({last: first for last, first, _ in program.later})
     squared = {loop: found for loop in graph.loops if (found := squaring(loop)) is not None}
     totals = traced.counts | {loop: SERIES_STEPS for loop, found in squared.items() if found.traces}
-    real = exact or not totals.keys().isdisjoint(squared)
+    whole = [loop for loop in graph.loops if powers(loop)]
+    real = exact or not totals.keys().isdisjoint([*squared, *whole])
     rules = dict(program.rules) | dict.fromkeys(squared if real else (), closed)
+    rules |= dict.fromkeys(whole if real else (), OF_A_WHOLE_MATRIX)
     problem = planner.Problem(
-        lambda: SymbolicSetting(graph, assumed, style.dtype, sample, counts, rules, real, traced.reshapes),
+        lambda: SymbolicSetting(
+            graph, assumed, style.dtype, sample, counts, rules, real, traced.reshapes, style.target.spec
+        ),
         lambda steps: lower(graph, steps, style),
     )
     refuse_without_minimizer(problem.setting())

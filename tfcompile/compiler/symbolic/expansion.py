@@ -14,6 +14,7 @@ from tfcompile.ir.constants import ZERO
 from tfcompile.kernel.analysis.descent import match
 from tfcompile.kernel.logic import Bound, Demand, lemmas
 from tfcompile.kernel.logic.derivation import Requirement
+from tfcompile.planner.invariants import MASK_ROOM
 
 # A mask is a power of two within twice its need, and a ball gets an eighth to spare.
 _SPARE = {Demand.RADIUS: sympy.Rational(9, 8), Demand.MASK: sympy.Integer(2)}
@@ -67,10 +68,11 @@ class Expansion:
         needs: dict[Expr, list[Expr]] = {}
         for needed in (needed for needed in self.derivation.requirements if needed.kind is kind):
             needs.setdefault(needed.large.constant, []).append(self.of(needed.small))
-        chosen = {}
+        chosen, causal = {}, self.derived.style.causal
+        spare = _SPARE[kind] * (MASK_ROOM if causal and kind is Demand.MASK else 1)
         for symbol, formulas in needs.items():
             if symbol not in self.definitions.behind(formulas):
-                chosen[symbol] = self.definitions[symbol] = _SPARE[kind] * greatest(formulas)
+                chosen[symbol] = self.definitions[symbol] = spare * greatest(formulas)
         return chosen
 
     def conditions(self, bound: Bound, requirements: Iterable[Requirement]) -> list[Any]:

@@ -47,6 +47,12 @@ class Words:
     def opening(self) -> tuple[Sentence, ...]:
         labels = "a label $yᵢ$" if self.assumed.k == 1 else f"{self.assumed.k} labels $yᵢ$"
         rows = f"The input is {{}} context rows, each with {{}} features $xᵢ$ and {labels}, and a query's features $x$."
+        if self.setting.target.causal:
+            rows = (
+                f"The input is a sequence of up to {{}} tokens, each with {{}} features $xᵢ$, {labels} and a query's "
+                "features. The context rows are those of any prefix in which each mean has a row, and the output is "
+                "read at its last token. The query $x$ is that token's, and the earlier ones obey its bound."
+            )
         return Sentence(rows, exact(self.assumed.n), exact(self.assumed.d)), Sentence("Suppose the following.")
 
     def hypotheses(self) -> Iterator[Sentence]:
@@ -97,7 +103,8 @@ class Words:
         said = statement(found, self.analysis, False, 3 * self.spells)
         if _LISTED in said.target:
             said = statement(found, self.analysis, False, 0)
-        one = Sentence("One transformer with normalized ReLU attention serves all such inputs.")
+        kind = "causal decoder" if self.setting.target.causal else "transformer"
+        one = Sentence(f"One {kind} with normalized ReLU attention serves all such inputs.")
         picks = [self.of(said.picks.strip())] * bool(said.picks)
         if not found.on_objective:
             output = Sentence(

@@ -42,7 +42,7 @@ def measures(expansion: Expansion) -> Measures:
     circuit = derived.circuit
 
     def of_layer(writes: Sequence[Write]) -> _Layer:
-        heads, neurons, norm = map(stated, measure.of_layer(writes))
+        heads, neurons, norm = map(stated, measure.of_layer(circuit, writes))
         return heads, neurons, norm
 
     rigid = is_rigid(circuit.body, {site for site, count in derived.counts.items() if count.free_symbols})

@@ -10,7 +10,7 @@ import sympy
 from sympy import Expr
 
 from tfcompile.compiler import momentum
-from tfcompile.compiler.optimize import mixes_copies, squaring_loop
+from tfcompile.compiler.optimize import mixes_copies, powers_loop, squaring_loop
 from tfcompile.compiler.style import Style
 from tfcompile.compiler.symbolic.samples import unused
 from tfcompile.compiler.symbolic.setting import SymbolicSetting
@@ -99,6 +99,9 @@ class _Rewriter:
             return None
         low, high = (float(end) + setting.number(solved.lam) for end in ranges.spectrum(*solved.fit))
         eta, steps = self._step_size(result.loop, just_below(2 / (low + high), 3)), self._symbol("L", 6)
+        if self.style.causal:
+            self.counts[loop := powers_loop(result, solved, eta, 1)] = steps
+            return g.Result(loop, 1)
         constants = [(1, c := tidy(1 - eta * solved.lam))]
         if c != 1:  # a weight is largest at the first step or at the last
             constants.append((1, last := self._symbol("c", c.xreplace(self.sample) ** 2)))

@@ -8,6 +8,7 @@ import sympy
 from sympy import Expr
 
 from tfcompile.format.assumptions import Assumptions
+from tfcompile.format.targets import RELU, TargetSpec
 from tfcompile.ir import graph as g
 from tfcompile.ir.linear import Coefficient, Matrix
 from tfcompile.ir.program import Graph
@@ -35,9 +36,10 @@ class SymbolicSetting(Setting):
         rules: Mapping[g.Loop, Any] | None = None,
         real: bool = False,
         reshapes: bool = False,
+        target: TargetSpec = RELU,
     ) -> None:
         self.sample, self.counts, self.rules, self.reshapes = sample, counts or {}, rules or {}, reshapes
-        super().__init__(graph, assumptions, dtype)
+        super().__init__(graph, assumptions, dtype, target)
         self.u = self.derivation.zero if real else self.u
 
     def count(self, width: int) -> Expr:

@@ -27,6 +27,7 @@ from tfcompile.kernel.conclusions import Conclusion
 from tfcompile.kernel.logic import Demand, lemmas
 from tfcompile.kernel.logic.arithmetic import rounded_up
 from tfcompile.kernel.rules.kernel import KERNEL
+from tfcompile.kernel.rules.powers import POWERS
 from tfcompile.kernel.rules.squaring import SQUARING
 
 _LONGEST = 24  # operations in a formula that gets no name
@@ -36,6 +37,7 @@ _RESIDUAL = (
     "Let $T$ be that step, of size $η$, and $w$ the transformer's own weights, from a solver that is not analyzed. "
     "The transformer outputs the right side below, summed over all checked values, as “bound”."
 )
+_SQUARES = SQUARING.name, POWERS.name
 _O = sympy.Function("O")
 
 
@@ -160,7 +162,7 @@ class _Writer:
         for descent in self.descents:
             default, kappa = descent.default, self._kappa(descent)
             does = Sentence("takes {}steps", "" if descent.length is None else Sentence("{} ", descent.length))
-            if descent.run.rule.name == SQUARING.name:
+            if descent.run.rule.name in _SQUARES:
                 times = "again and again" if descent.length is None else Sentence("{} times", descent.length)
                 does = Sentence("squares {} the matrix of a descent step", times)
             yield Sentence(
@@ -207,7 +209,7 @@ class _Writer:
         runs = [
             run for run in self.derived.analysis.execution.loops if run.factor and self.real.of(run.factor) == symbol
         ]
-        if any(run.rule.name == SQUARING.name for run in runs):
+        if any(run.rule.name in _SQUARES for run in runs):
             return "The matrix starts with a norm of at most {}."
         if any(run.rule is KERNEL for run in runs):
             return "Each step multiplies the root mean square of an error over the rows by at most {}."

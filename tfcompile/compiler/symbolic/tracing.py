@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,20 +46,31 @@ class Traced:
         return isinstance(self.found.symbolic.d, Expr) and any(isinstance(c, Matrix) for c in _coefficients(self.graph))
 
 
-def traced(program: Program, params: Mapping[str, Any], assume: Assumptions, beta: float, sized: bool) -> Traced:
-    """`beta` stands in for that symbol. With `sized`, open step sizes get the numbers that `compile` gives them."""
+def traced(
+    program: Program,
+    params: Mapping[str, Any],
+    assume: Assumptions,
+    beta: float,
+    sized: bool,
+    fixed: Collection[str] = (),
+) -> Traced:
+    """`beta` stands in for that symbol. With `sized`, open step sizes get the numbers that `compile` gives them.
 
+    The sizes that `fixed` names get numbers, whether or not the program needs that.
+    """
     symbols = {name: size for name in _FIXED if isinstance(size := getattr(assume, name), Expr)}
     failures = []
     for names in (names for count in range(3) for names in itertools.combinations(symbols, count)):
+        if (symbols.keys() & fixed).difference(names):
+            continue
         try:
             sizes: dict[str, Any] = {name: _FIXED[name] for name in names}
             found = _traced(program, params, replace(assume, **sizes), beta, sized)
         except ProgramError as error:
             failures.append(error)
         else:
-            fixed = (sympy.Eq(symbols[name], _FIXED[name]) for name in names)
-            return replace(found, conditions=(*fixed, *found.conditions))
+            given = (sympy.Eq(symbols[name], _FIXED[name]) for name in names)
+            return replace(found, conditions=(*given, *found.conditions))
     hints = [failures[-1].hint, "d" in symbols and "d is a symbol here; give it a number if the program needs one"]
     failures[-1].hint = "\n  ".join(map(str, filter(None, hints)))
     raise failures[-1]

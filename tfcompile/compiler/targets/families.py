@@ -47,6 +47,7 @@ class Neurons:
     site: str = ""
     shared: Read = NOTHING
     scale: Expr = UNIT  # positive
+    limit: Expr | None = None  # beyond ± this the curve goes on as a constant, by two more ramps
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,13 @@ class Attention:
     curve: Curve | None = None  # None is linear attention
     coordinatewise: bool = False  # whether each coordinate of the reads makes an attention of its own
     plain: bool = False  # whether the score is 1
+    own: bool = False  # whether a decoder's token attends to itself alone
+    stride: int = 1  # above 1, the coordinates are the entries of a matrix of this size, which multiplies the value
 
     @property
     def count(self) -> int:
         """The number of attentions that this stands for."""
-        return self.output.width if self.coordinatewise else 1
+        return max(self.output.width, self.scores[0][0].width * self.own) if self.coordinatewise else 1
 
 
 @dataclass(frozen=True)

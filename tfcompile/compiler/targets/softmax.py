@@ -16,7 +16,7 @@ from flint import fmpq
 from tfcompile.compiler.targets.families import Attention, Heads, Parameters, unit
 from tfcompile.compiler.targets.target import Target
 from tfcompile.compiler.targets.vectors import Layer, Stored, Vector, exactly, mix
-from tfcompile.compiler.targets.wiring import HeadsOf, Wiring
+from tfcompile.compiler.targets.wiring import AttentionsOf, HeadsOf, Wiring
 from tfcompile.errors import CertificationError, Source
 from tfcompile.format import limits, targets
 from tfcompile.format.weights import Array
@@ -65,7 +65,7 @@ class SoftmaxTarget(Target):
 
     def wiring(self, circuit: Circuit, n: int, dtype: str) -> Wiring:
         """Lay out the circuit with a layer of copies before each of its own."""
-        return _CopyingWiring(circuit, n, dtype, self.heads)
+        return _CopyingWiring(circuit, n, dtype, self.heads, self.attentions)
 
     def measured_masks(self, circuit: Circuit, sites: Mapping[str, g.Form], recorder: Recorder) -> dict[str, float]:
         """A product's mask bounds its score, which sets θ. One more mask makes the copies 0 on the sinks."""
@@ -105,8 +105,8 @@ class _Copy:
 class _CopyingWiring(Wiring):
     """Keys and values read copies. An even layer makes them, and the next layer's MLP clears them."""
 
-    def __init__(self, circuit: Circuit, n: int, dtype: str, heads_of: HeadsOf) -> None:
-        super().__init__(circuit, n, dtype, heads_of)
+    def __init__(self, circuit: Circuit, n: int, dtype: str, heads_of: HeadsOf, attentions: AttentionsOf) -> None:
+        super().__init__(circuit, n, dtype, heads_of, attentions)
         if 2 * circuit.layers > limits.LAYERS:
             cause = f"the model would have {2 * circuit.layers:,} layers; the limit is {limits.LAYERS:,}"
             raise CertificationError(cause, "take fewer steps, or raise eps")

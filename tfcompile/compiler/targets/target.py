@@ -1,8 +1,9 @@
 """The interface that every target gives the compiler."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from tfcompile.compiler.targets import pieces
 from tfcompile.compiler.targets.families import Attention, Heads, Parameters
 from tfcompile.compiler.targets.wiring import Wiring
 from tfcompile.format.targets import TargetSpec
@@ -27,9 +28,13 @@ class Target(abc.ABC):
     def heads(self, attention: Attention, write: Write, parameters: Parameters) -> Heads:
         """Return the family of heads that computes one attention of a write."""
 
+    def attentions(self, circuit: Circuit, write: Write) -> Iterator[Attention]:
+        """Yield the attentions whose sum is a write's piece."""
+        return pieces.attentions(write.piece, write)
+
     def wiring(self, circuit: Circuit, n: int, dtype: str) -> Wiring:
         """Lay out the circuit's heads and neurons, for `n` context rows."""
-        return Wiring(circuit, n, dtype, self.heads)
+        return Wiring(circuit, n, dtype, self.heads, self.attentions)
 
     def measured_masks(self, circuit: Circuit, sites: Mapping[str, Form], recorder: Recorder) -> dict[str, float]:
         """Size the masks that only this target needs, from values recorded on examples.

@@ -20,14 +20,16 @@ from tfcompile.ir.graph import Rows
 from tfcompile.ir.linear import entries, single
 
 HeadsOf: TypeAlias = Callable[[Attention, Write, Parameters], Heads]
+AttentionsOf: TypeAlias = Callable[[Circuit, Write], Iterator[Attention]]
 _Ramp: TypeAlias = tuple[int, fmpq, fmpq]  # as in a curve; side 0 with knot −1 is the constant
-_Pairs: TypeAlias = list[tuple[Vector, Vector]]
+Pairs: TypeAlias = list[tuple[Vector, Vector]]
 
 
 class Wiring:
     """The layers of one circuit. Each weight is computed exactly, and then rounded once to the number format."""
 
-    def __init__(self, circuit: Circuit, n: int, dtype: str, heads_of: HeadsOf) -> None:
+    def __init__(self, circuit: Circuit, n: int, dtype: str, heads_of: HeadsOf, attentions: AttentionsOf) -> None:
+        self.attentions = attentions
         self.circuit, self.tokens, self.dtype, self.heads_of = circuit, n + 1, dtype, heads_of
         self.parameters = Parameters(
             n=sympy.Integer(n),
@@ -72,6 +74,10 @@ class Wiring:
         patterns[roles] = outside
         constants = [mix((1, self.one), *zip(map(int, row[1:]), self.flags.values(), strict=True)) for row in patterns]
         return roles, list(map(self.stored, constants))
+
+    def embed(self, inputs: int) -> Array:
+        """Return the matrix that takes a token's input to the channels. A row has this many features and labels."""
+        return np.eye(self.width, inputs, dtype=self.dtype)
 
     def readout(self) -> list[Stored]:
         """Return a row for each coordinate of each output."""
@@ -118,39 +124,56 @@ class Wiring:
         """A ramp is 0 at 0 whatever its knot, so in a branch only a table's constant needs the branch's own 1."""
         row = mix((1, self._row(family.input, i)), (exactly(family.scale), self._row(family.shared, i)))
         column, own_one = self._row(family.output, i), self._row(unit(write), i)
-        for side, knot, weight in self._ramps(family.curve, family.site):
+        ramps = self._ramps(family.curve, family.site)
+        if (limit := family.limit) is not None:
+            ramps = ramps + [(side, exactly(limit), -sum(w for s, _, w in ramps if s == side)) for side in (1, -1)]
+        for side, knot, weight in ramps:
             if row or not side:
                 yield self.stored(mix((side, row), (-knot, self.one if side else own_one))), mix((weight, column))
 
     def _expand_heads(self, write: Write) -> list[Head]:
         found: list[Head] = []
-        for attention in pieces.attentions(write.piece, write):
+        for attention in self.attentions(self.circuit, write):
             family = self.heads_of(attention, write, self.parameters)
             for i in range(attention.count):
                 found += self._heads_at(family, i, write)
         return [head for head in found if head.scores and head.values]
 
     def _heads_at(self, family: Heads, i: int, write: Write) -> Iterator[Head]:
-        attention, rows, share = family.attention, family.attention.rows, exactly(family.share)
+        attention, share, constant = family.attention, exactly(family.share), self._constant(write)
+        (products, values), mask = self._pairs(attention, i, write), self._mask(family)
+        if attention.own and not products:
+            return
+        signed = {side: [(mix((side, query)), key) for query, key in products] for side in (1, 0, -1)}
+        for side, knot, weight in self._ramps(family.curve, attention.site):
+            scores = [*signed[side], (self.one if side else constant, mix((-knot, self.one))), *mask]
+            scaled = [(row, mix((weight * share, column))) for row, column in values]
+            yield Head(write.label, self._stored_pairs(scores), self._stored_pairs(scaled))
 
-        def paired(left: Read, right: Read) -> _Pairs:
+    def _pairs(self, attention: Attention, i: int, write: Write) -> tuple[Pairs, Pairs]:
+        """The queries with their keys, and the values with their outputs."""
+
+        def paired(left: Read, right: Read) -> Pairs:
             if attention.coordinatewise:
                 return [(self._row(left, i), self._row(right, i))]
             return list(zip(self.rows(left), self.rows(right), strict=True))
 
+        rows = attention.rows
         values = [(self._attended(row, rows, write), to) for row, to in paired(attention.value, attention.output)]
         products = [pair for query, key in attention.scores for pair in paired(query, key)]
-        products = [(query, self._attended(key, rows, write)) for query, key in products if query]
-        mask = [] if rows is None else [(self.one, mix((-exactly(family.mask), self.flags[rows])))]
-        signed = {side: [(mix((side, query)), key) for query, key in products] for side in (1, 0, -1)}
-        for side, knot, weight in self._ramps(family.curve, attention.site):
-            scores = [*signed[side], (self.one, mix((-knot, self.one))), *mask]
-            scaled = [(row, mix((weight * share, column))) for row, column in values]
-            yield Head(write.label, self._stored_pairs(scores), self._stored_pairs(scaled))
+        return [(query, self._attended(key, rows, write)) for query, key in products if query], values
+
+    def _mask(self, family: Heads) -> Pairs:
+        rows = family.attention.rows
+        return [] if rows is None else [(self.one, mix((-exactly(family.mask), self.flags[rows])))]
+
+    def _constant(self, write: Write) -> Vector:
+        """The score of the head that carries a table's constant."""
+        return self.one
 
     def _attended(self, vector: Vector, rows: Rows | None, write: Write) -> Vector:
         """What a head reads for a key or a value. A target may put other channels in its place."""
         return vector
 
-    def _stored_pairs(self, pairs: _Pairs) -> tuple[tuple[Stored, Stored], ...]:
+    def _stored_pairs(self, pairs: Pairs) -> tuple[tuple[Stored, Stored], ...]:
         return tuple((self.stored(left), self.stored(right)) for left, right in pairs if left and right)

@@ -14,11 +14,13 @@ from sympy import Expr
 
 from tfcompile.errors import CheckError
 from tfcompile.ir import graph as g
+from tfcompile.ir.causal import Diluted
 from tfcompile.ir.choices import Blend, Choice, Given, Test, When, is_label
 from tfcompile.ir.constants import ZERO, greatest
 from tfcompile.ir.curve import Curve, T
 from tfcompile.ir.estimates import LogDet, Softmax, Stationary
 from tfcompile.ir.linear import Coefficient, Matrix, entries, single
+from tfcompile.ir.matrices import MatrixProduct
 from tfcompile.kernel.analysis.ridge import ridge_objective
 from tfcompile.kernel.analysis.setting import Setting
 from tfcompile.kernel.analysis.smooth import Smooth
@@ -330,6 +332,10 @@ class Ranges:
                 if isinstance(node, g.Inner):
                     return ball(size, sum(terms, hull(0)) if terms else span * hull(node.left.width))
                 return ball(size, span, terms)
+            case MatrixProduct():  # in the Frobenius norm
+                return ball(derivation.apply(lemmas.PRODUCT, self.size(node.left), self.size(node.right), about=about))
+            case Diluted():
+                return ball(self.size(node.value))
             case g.Pairing():
                 query, key = self.of(node.query), self.of(node.key)
                 size = derivation.apply(lemmas.PRODUCT, query.size, key.size, about=about)

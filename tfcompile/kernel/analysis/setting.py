@@ -10,6 +10,7 @@ from sympy import Expr
 
 from tfcompile.errors import CertificationError
 from tfcompile.format.assumptions import Assumptions
+from tfcompile.format.targets import RELU, TargetSpec
 from tfcompile.ir import graph as g
 from tfcompile.ir.constants import ZERO
 from tfcompile.ir.linear import Coefficient, Matrix
@@ -34,13 +35,13 @@ class Setting:
     # so a model that was built for a wider range would not pass with a narrower one. The bounds are true either way.
     coarse = False
 
-    def __init__(self, graph: Graph, assumptions: Assumptions, dtype: str, attention: str = "relu") -> None:
-        self.dtype, self.attention, self.graph, self.printer = dtype, attention, graph, CachingPrinter(graph)
+    def __init__(self, graph: Graph, assumptions: Assumptions, dtype: str, target: TargetSpec = RELU) -> None:
+        self.dtype, self.target, self.graph, self.printer = dtype, target, graph, CachingPrinter(graph)
         self.derivation = Derivation(self.sample)
         define = self.derivation.define
         self.u = define("u", ROUNDOFF[dtype], f"the unit roundoff of {dtype}")
         self.d = define("d", assumptions.d, "the number of features")
-        self.n = define("n", assumptions.n, "the number of context rows")
+        self.n = define("n", assumptions.n, "the most context rows" if target.causal else "the number of context rows")
         self.x_norm = define("B_x", assumptions.x_norm, "assumed: bounds the norm of every row's features")
         self.y_abs = define("B_y", assumptions.y_abs, "assumed: bounds the magnitude of every label")
         self.w_norm, self.spectrum = None, None

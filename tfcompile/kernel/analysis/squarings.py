@@ -41,7 +41,7 @@ class Squaring:
     right_side: g.Form | None = None  # of a loop that stands for a solution: the second state after a step from 0
 
 
-def first_norm(ranges: Ranges, found: Squaring, name: str) -> tuple[Curvature, Bound]:
+def first_norm(ranges: Ranges, found: Squaring, name: str, by: Premise = SQUARES) -> tuple[Curvature, Bound]:
     """R starts as I − η·(S + λ), where S is Σ, or with `applied` Σ². Returns those numbers, and ‖R‖."""
     derivation, size, about = ranges.derivation, found.start * found.b, f"the norm of the matrix in {name}"
     low, high = ranges.spectrum(found.x, found.rows)
@@ -50,7 +50,7 @@ def first_norm(ranges: Ranges, found: Squaring, name: str) -> tuple[Curvature, B
     curvature = Curvature(
         derivation.constant(size), derivation.constant(tidy((1 - found.constants[0]) / size)), low, high
     )
-    return curvature, derivation.apply(lemmas.STEP_FACTOR, *curvature, about=about, by=SQUARES)
+    return curvature, derivation.apply(lemmas.STEP_FACTOR, *curvature, about=about, by=by)
 
 
 def steps_of(x: g.Form, rows: g.Rows, b: Expr, c: Expr, states: tuple[g.State, ...]) -> tuple[g.Form, ...]:

@@ -35,6 +35,7 @@ class Effect:
     depth: Expr | int
     terms: Expr | int
     exact: bool = False  # an empty register receives it without rounding
+    diluted: bool = False  # the form is one `Diluted`, and the error and the terms shrink with its share
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ def _through(machine: Machine, curve: Curve | None, inside: Effect, site: str) -
     )
 
 
-def _product_error(machine: Machine, sizes: tuple[Bound, Bound], errors: tuple[Bound, Bound], node: g.Node) -> Bound:
+def product_error(machine: Machine, sizes: tuple[Bound, Bound], errors: tuple[Bound, Bound], node: g.Node) -> Bound:
+    """Of a product whose factors have these exact sizes and errors."""
     about = f"the error of {machine.setting.printer.name(node)}"
     return machine.derivation.apply(lemmas.PRODUCT_ERROR, *sizes, *errors, about=about, by=TENSORS)
 
@@ -104,7 +106,7 @@ def _pair(
         node = g.Pairing(rows, forms[1], forms[0])
     sizes = machine.ranges.size(forms[0]), machine.ranges.size(forms[1])
     errors = machine.error(left, anywhere[0]), machine.error(right, anywhere[1])
-    return node, _product_error(machine, sizes, errors, node)
+    return node, product_error(machine, sizes, errors, node)
 
 
 def _shared(read: Read, unless: bool = False) -> None:
@@ -173,8 +175,8 @@ def _computed_span(machine: Machine, form: g.Form, error: Bound) -> Interval:
     return machine.ranges.of(form).span + around_zero(error.value)
 
 
-def _score(machine: Machine, weight: Weight, rows: g.Rows, anywhere: bool, name: str) -> Effect:
-    """The score of one weight's heads, with `magnitude` a root mean square; and the demand that its mask suffices."""
+def score(machine: Machine, weight: Weight, rows: g.Rows | None, anywhere: bool, name: str) -> Effect:
+    """The score of one weight's heads, with `magnitude` a root mean square over any rows; and its mask's demand."""
     derivation, setting, unit = machine.derivation, machine.setting, machine.derivation.unit
     form, errors, spreads = machine.form(weight.offset), [(unit, machine.error(weight.offset, True))], []
     peaks, magnitudes = ([(unit, machine.magnitude(weight.offset, True, over))] for over in (None, rows))
@@ -197,7 +199,9 @@ def _score(machine: Machine, weight: Weight, rows: g.Rows, anywhere: bool, name:
         peaks.append((unit, unit))  # the score of the head that carries the table's constant
     about = f"the scores in {name}"
     purpose = f"the mask silences every token outside the rows of {name}"
-    machine.mask(weight.site, derivation.weighted(peaks, about), depth, about, purpose)
+    if rows is not None and machine.is_partial(rows):
+        more = terms_in(weight.offset) + 1 + setting.n.constant if setting.target.causal else 0  # see `causal._split`
+        machine.mask(weight.site, derivation.weighted(peaks, about), depth + more, about, purpose)
     error, magnitude = derivation.weighted(errors, f"the error of {about}"), derivation.weighted(magnitudes, about)
     return Effect(form, error, machine.spread_sum(spreads, about), magnitude, depth, 2)
 
@@ -210,7 +214,7 @@ def average(piece: Average, machine: Machine, anywhere: bool) -> Effect:
     value, name = machine.form(piece.value), f"the mean of {machine.text(piece.value)}"
     weight, parts = zero(piece.weights[0].offset.width), []
     for part in piece.weights:
-        found = _through(machine, part.curve, _score(machine, part, piece.rows, anywhere, name), part.site)
+        found = _through(machine, part.curve, score(machine, part, piece.rows, anywhere, name), part.site)
         weight = weight + found.form.times(part.scale)
         parts.append((setting.gain(part.scale), found))
     attends = any(query.per_row for part in piece.weights for _, _, query in part.products)
@@ -221,7 +225,7 @@ def average(piece: Average, machine: Machine, anywhere: bool) -> Effect:
     errors = weight_error, machine.rms_error(piece.value, piece.rows)
     return Effect(
         single(node),
-        _product_error(machine, machine.ranges.factor_sizes(node), errors, node),
+        product_error(machine, machine.ranges.factor_sizes(node), errors, node),
         machine.spread_sum([(values, machine.spread_sum(((c, part.spread) for c, part in parts), name))], name),
         derivation.apply(lemmas.MEAN, weights, values, about=f"the terms of {name}", by=TENSORS),
         relu_head_depth(setting.n.constant, greatest(*(part.depth for _, part in parts)), terms_in(piece.value)),

@@ -37,7 +37,8 @@ class Spread(NamedTuple):
 class Cell:
     """A register is within `error` of the exact value `form`. Where `branch` is not taken, it is exactly 0 instead.
 
-    `over` may bound the error's root mean square over some rows.
+    `over` may bound the error's root mean square over some rows. With `diluted`, the form is one `Diluted`, and the
+    error is smaller by that node's share.
     """
 
     form: g.Form
@@ -45,6 +46,7 @@ class Cell:
     spread: Spread
     branch: Branch | None = None
     over: tuple[g.Rows, Bound] | None = None
+    diluted: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,10 @@ class Machine:
     def is_within(self, register: Register, branch: Branch | None) -> bool:
         """Whether the register belongs to this branch, or is exactly 0."""
         return self.cell(register).branch is branch or self.cell(register) == self.empty(register)
+
+    def is_partial(self, rows: g.Rows) -> bool:
+        """Whether a head sees tokens besides these rows. In an encoder, the query always is one."""
+        return not self.setting.target.causal or rows.count < self.setting.graph.n
 
     def is_one(self, read: Read) -> bool:
         """Whether the read gives exactly 1 at every token, where its branch is taken."""

@@ -8,10 +8,13 @@ from sympy import Expr
 
 from tfcompile.errors import CertificationError, CheckError
 from tfcompile.ir import circuit as c
+from tfcompile.ir.causal import Compose, Gather, Limited, Rescale, TurnedProduct
 from tfcompile.ir.choices import Branch
 from tfcompile.ir.constants import greatest
+from tfcompile.ir.graph import Form
+from tfcompile.ir.identities import expanded
 from tfcompile.ir.linear import row_length, single
-from tfcompile.kernel.effects import core, estimates, selection
+from tfcompile.kernel.effects import causal, core, estimates, selection
 from tfcompile.kernel.effects.core import Effect
 from tfcompile.kernel.effects.machine import Cell, Machine, Spread
 from tfcompile.kernel.logic import best
@@ -33,6 +36,11 @@ EFFECTS: Mapping[type[c.Piece], Callable[[Any, Machine, bool], Effect]] = {
     c.BranchFlag: selection.branch_flag,
     c.Gate: selection.gate,
     c.Mix: selection.mix,
+    Limited: causal.limited,
+    TurnedProduct: core.head_product,
+    Compose: causal.compose,
+    Gather: causal.gather,
+    Rescale: causal.rescale,
 }
 # What a target's heads add to the effect of a piece of attention.
 InHeads = Callable[[c.Piece, Machine, bool, Effect], Effect]
@@ -76,7 +84,20 @@ def written(machine: Machine, writes: Sequence[c.Write], in_heads: InHeads) -> t
         spread = machine.spread_sum([*spreads, (unit, machine.spread_from(rounding, name))], name)
     if not target.per_row and target not in machine.drifting:
         spread = Spread(spread.gain, best(spread.fresh, machine.spread_from(total, name).fresh))
-    return Cell(form, total, spread, branches.pop()), count
+    alone = len(writes) == 1 and old == machine.empty(target) and writes[0].gain == 1 and not writes[0].identity
+    (branch,) = branches
+    return Cell(_restated(machine, form, writes, branch), total, spread, branch, None, alone and found.diluted), count
+
+
+def _restated(machine: Machine, form: Form, writes: Sequence[c.Write], branch: Branch | None) -> Form:
+    """Adds each node of an identity less its expansion, which is 0. So the value keeps its range."""
+    for node in (write.identity for write in writes if write.identity is not None):
+        if not node.guards <= (branch.guards | {branch} if branch else frozenset()):
+            raise CheckError(f"{machine.setting.printer.name(node)} is used outside its branch")
+        known, form = machine.ranges.of(form), form + single(node) - expanded(node)
+        if form is not single(node):
+            machine.ranges.learn(form, known)
+    return form
 
 
 def _effect(machine: Machine, write: c.Write, in_heads: InHeads) -> tuple[Effect, Branch | None]:

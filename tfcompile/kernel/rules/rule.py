@@ -194,6 +194,8 @@ class Application:
 
     def mixes_copies(self, index: int) -> bool:
         """Whether a token may read another token's copy of a shared register that the loop writes."""
+        if self.setting.target.causal:  # `sides` shows that it cannot
+            return False
         writes = (item for item in descend(self.repeat.rounds[index].body) if isinstance(item, Write))
         reads = (read for w in writes for read in (w.piece.reads if w.target.per_row else w.piece.gathered))
         return any(register in self.repeat.writes and not register.per_row for read in reads for register in read.atoms)
@@ -225,6 +227,7 @@ class Application:
             f"a step of {self.name} mixes the tokens' copies of its state, whose spread its rule does not bound",
         )
         drifting, zero = frozenset(r for r in self.repeat.writes if not r.per_row), self.derivation.zero
+        drifting = frozenset() if self.setting.target.causal else drifting
         exact = zero, Spread(self.derivation.unit, zero)
         machine = replace(self.machine, ranges=body, drifting=drifting, drift=drift)
         return self.step(index, machine, [exact] * len(self.loop.states))

@@ -95,7 +95,7 @@ def first_matrix(run: Application, found: Squaring) -> tuple[Curvature, Bound, B
     """The numbers of `first_norm`, and the norm of the w* that the loop stands for, or 0."""
     derivation, size = run.derivation, found.start * found.b
     run.premise(POSITIVE_START, run.setting.number(-size) < 0, f"{run.name} starts on the wrong side")
-    curvature, norm = first_norm(run.ranges, found, run.name)
+    curvature, norm = first_norm(run.ranges, found, run.name, run.rule.pattern)
     if run.loop.aim is None:
         run.does_not_arise(*stand_ins.PREMISES)
         return curvature, norm, derivation.zero

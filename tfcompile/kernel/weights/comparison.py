@@ -22,7 +22,7 @@ from tfcompile.kernel.analysis.setting import ROUNDOFF
 from tfcompile.kernel.logic import rational
 from tfcompile.kernel.weights.algebra import Coefficient, Head, Layer, Neuron, Vector, vectors
 from tfcompile.kernel.weights.layout import Layout, writes_by_layer
-from tfcompile.kernel.weights.meaning import Meaning, coordinates
+from tfcompile.kernel.weights.meaning import coordinates
 from tfcompile.kernel.weights.reader import Reader
 
 _Floats = frozenset[tuple[int, float]]  # a vector as the number format holds it
@@ -34,8 +34,8 @@ def check_layers(
     stride: int,
     charged: Mapping[tuple[Write, ...], int],
     ignored: Container[Register] = (),
-) -> None:
-    """`stride` blocks stand for a layer of the circuit.
+) -> dict[int, Layer]:
+    """`stride` blocks stand for a layer of the circuit. Returns the function of each, by its last block.
 
     `charged` has the roundings of the writes to each register, unless that is `ignored`.
     """
@@ -43,17 +43,17 @@ def check_layers(
     if len(weights.schedule) != stride * circuit.layers:
         raise CheckError(f"schedule has {len(weights.schedule):,} layers, and the circuit {stride * circuit.layers:,}")
     (kinds, writes), groups = writes_by_layer(circuit), weights.schedule.reshape(-1, stride)
-    distinct = kinds
+    distinct, found = kinds, {}
     for blocks in groups.T:
         distinct = np.unique(distinct * len(weights.blocks) + blocks, return_inverse=True)[1]
     for layer in np.sort(np.unique(distinct, return_index=True)[1]).tolist():
         try:
-            comparison.of_layer(
-                reader.layer([sparse(weights.blocks[block]) for block in groups[layer]]), writes[kinds[layer]]
-            )
+            read = found[int(groups[layer][-1])] = reader.layer([sparse(weights.blocks[b]) for b in groups[layer]])
+            comparison.of_layer(read, writes[kinds[layer]])
         except CheckError as error:
             names = " and ".join(f"blocks.{block}" for block in groups[layer])
             raise CheckError(f"{names}, which the schedule runs from layer {stride * layer}: {error.cause}") from None
+    return found
 
 
 def check_readout(weights: Weights, layout: Layout) -> None:
@@ -80,15 +80,15 @@ class _Comparison:
         for half, counts in zip(halves, found.roundings, strict=True):
             for target, group in by_target(write for write in half if write.target not in self.ignored).items():
                 first, charged = self.layout.circuit.offsets[target], self.charged.get(group, 0)
-                if (most := max(counts.get(first + i, 0) for i in range(target.width))) > charged:
+                if (most := max(counts.get(first + i, 0) for i in range(target.channels))) > charged:
                     raise CheckError(f"a term of {group[0].label} passes through {most} roundings, not {charged}")
 
     def _heads_of(self, write: Write) -> list[Head]:
-        meaning = Meaning(self.layout.circuit, write)
+        meaning = self.reader.meaning(write)
         return [head for mean in meaning.means(write.piece) for head in self.reader.expansion(mean, meaning)]
 
     def _neurons_of(self, write: Write) -> list[tuple[_Floats, Neuron]]:
-        neurons = (Neuron(*pair, write.label) for pair in Meaning(self.layout.circuit, write).neurons())
+        neurons = (Neuron(*pair, write.label) for pair in self.reader.meaning(write).neurons())
         return [(_nearest(n.argument, self.layout.dtype), n) for n in neurons if n.direction and self._can_fire(n)]
 
     def _can_fire(self, neuron: Neuron) -> bool:

@@ -9,11 +9,13 @@ from flint import fmpq
 
 from tfcompile.errors import CheckError
 from tfcompile.ir import circuit as c
+from tfcompile.ir.causal import Limited
 from tfcompile.ir.choices import EDGE, STEEPNESS
 from tfcompile.ir.curve import IDENTITY, RELU, SQUARE, Curve
 from tfcompile.ir.graph import Rows
 from tfcompile.ir.linear import Matrix as GainMatrix
 from tfcompile.ir.linear import entries, single
+from tfcompile.ir.registers import Side
 from tfcompile.kernel.logic import exactly
 from tfcompile.kernel.weights.algebra import ONE, Vector
 
@@ -77,9 +79,13 @@ class Meaning:
     def _of(self, read: c.Read) -> list[Vector]:
         return coordinates(self.circuit, read)
 
-    def _applied(self, curve: Curve | None, site: str, arguments: list[Vector]) -> list[Ramps]:
+    def _applied(
+        self, curve: Curve | None, site: str, arguments: list[Vector], limit: fmpq | None = None
+    ) -> list[Ramps]:
         """A ramp is 0 at 0 whatever its knot, so in a branch only the constant needs the branch's own 1."""
         constant, ramps = self.knots(curve, site)
+        if limit is not None:
+            ramps = ramps + [(side, limit, -sum((w for s, _, w in ramps if s == side), 0 * ONE)) for side in (1, -1)]
         shifts, signed = [(w, side, self.one * -k) for side, k, w in ramps], ({1: t, -1: t * -1} for t in arguments)
         return [[(constant, self.unit), *((w, t[side] + shift) for w, side, shift in shifts)] for t in signed]
 
@@ -89,6 +95,10 @@ class Meaning:
         match piece, reads:
             case c.Clear(), _:
                 return [[(-ONE, t), (ONE, t * -1)] for t in self._of(single(self.write.target))]
+            case Limited(curve, _, site, limit), [argument]:
+                return self._applied(curve, site, argument, exactly(self.circuit.plan.masks[limit]))
+            case c.Gate(), [argument, _] if self.write.target.side is Side.ROW:  # a row serves every later prefix
+                return self._applied(None, "", argument)
             case c.Activation(curve, _, site), [argument]:
                 return self._applied(curve, site, argument)
             case c.NeuronProduct(inner=inner, site=site), [left, right]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tfcompile.errors import CheckError
 from tfcompile.format.sparse import Sparse
+from tfcompile.ir.circuit import Write
 from tfcompile.ir.graph import Rows
 from tfcompile.kernel.weights.algebra import ZERO, Coefficient, Head, Layer, Matrix, Neuron, Vector, outer, vectors
 from tfcompile.kernel.weights.layout import Layout
@@ -44,6 +45,10 @@ class Reader(abc.ABC):
     @abc.abstractmethod
     def expansion(self, mean: Mean, meaning: Meaning) -> Iterator[Head]:
         """A mean as a sum of the functions that this target's heads compute."""
+
+    def meaning(self, write: Write) -> Meaning:
+        """What the write adds to the channels."""
+        return Meaning(self.layout.circuit, write)
 
     def masked(self, head: StoredHead) -> tuple[Rows | None, Coefficient, Matrix]:
         """A head's score, as a constant on the tokens outside some rows, and the rest."""

@@ -13,6 +13,7 @@ from tfcompile.kernel.analysis.sinks import loudness, sink_score
 from tfcompile.kernel.weights.algebra import Vector
 
 EXP_ROUNDINGS = 8  # exp is taken to be within 4 units in the last place
+KEY_ROUNDINGS = 2  # of the constant by which a decoder undoes its division by the position: to float64, and to float32
 
 
 def neuron_depth(terms: int) -> int:
@@ -36,6 +37,11 @@ def relu_head_depth(n: Any, score: Any, value_terms: int) -> Any:
     value, 1/(n + 1) and the product with it, and an engine's ratio of two heads' outputs and the product with that.
     """
     return 2 * score + n + 1 + value_terms + 7
+
+
+def own_head_depth(n: Any, query_terms: int, value_terms: int) -> Any:
+    """For a decoder's head that reads its own token."""
+    return relu_head_depth(n, score_depth(query_terms, 1, 1), value_terms) + KEY_ROUNDINGS
 
 
 def softmax_head_depth(n: int, dtype: str, terms: int, rank: int, tokens: Any) -> Any:

@@ -41,9 +41,14 @@ class _Part:
 
 
 class MLP:
-    """`varies` marks the channels that may differ between tokens, and `needed` those that the queries need after it."""
+    """`varies` marks the channels that may differ between tokens, and `needed` those that the queries need after it.
 
-    def __init__(self, layout: Layout, neurons: Neurons, varies: Array, needed: Array, tied: bool) -> None:
+    Neurons that read a channel marked in `apart` run apart from the others.
+    """
+
+    def __init__(
+        self, layout: Layout, neurons: Neurons, varies: Array, needed: Array, tied: bool, apart: Array | None = None
+    ) -> None:
         reads, self.cleared = neurons.reads, layout.groups_of(neurons.cleared)
         tables, writes = without_tables(layout.fixed, reads, neurons.writes, layout.group)
         self.parts = [
@@ -51,6 +56,7 @@ class MLP:
         ]
         linear, writes = without_pairs(reads, writes)
         kinds = linear + 2 * reads.touching(varies) + 4 * writes.touching(needed)
+        kinds += 0 if apart is None else 8 * reads.touching(apart)
         for chosen in _alike(layout, reads, writes, kinds):
             count = min(len(chosen), 1 + len(chosen) * (layout.n + 1) // ROOM) if kinds[chosen[0]] & 2 else 1
             for some in np.array_split(chosen, count) if count > 1 else [chosen]:
@@ -82,7 +88,7 @@ def _alike(layout: Layout, reads: Rows, writes: Rows, kinds: Array) -> list[Arra
         route += np.bincount(matrix.row, np.sin(salt * (layout.group[matrix.channel] + 1.0)), matrix.height)
         ends *= len(layout.group)
         ends[matrix.row[matrix.leads]] += matrix.channel[matrix.leads]
-    labels = np.unique(route[used], return_inverse=True)[1] * 8 + kinds[used]
+    labels = np.unique(route[used], return_inverse=True)[1] * 16 + kinds[used]
     order = np.lexsort((ends[used], labels))
     starts = (np.diff(labels[order], prepend=-1) != 0) | (np.diff(ends[used][order], prepend=-1) != 0)
     turns = np.empty(len(used), int)

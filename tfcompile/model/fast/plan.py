@@ -62,7 +62,7 @@ class Plan:
     def __init__(self, weights: Weights, softmax: bool, device: torch.device) -> None:
         blocks = {index: sparse(weights.blocks[index]) for index in np.unique(weights.schedule).tolist()}
         embedded = np.asarray(weights.embed.any(axis=1))
-        written = {index: _written(block, weights.width) for index, block in blocks.items()}
+        written = {index: written_by(block, weights.width) for index, block in blocks.items()}
         changed = functools.reduce(np.logical_or, written.values(), np.zeros_like(embedded))
         fixed = _fixed(weights, ~embedded & ~changed)
         self.varies = embedded | (fixed.by_role != fixed.by_role[0]).any(axis=0)
@@ -89,7 +89,7 @@ class Plan:
             self.layers[i] = Layer(layout, bundles[i], mlp, varies[i], needed[i], personal.get(i), uses[i] > 1)
 
 
-def _written(block: Mapping[str, Sparse], width: int) -> Array:
+def written_by(block: Mapping[str, Sparse], width: int) -> Array:
     marks = np.zeros(width, bool)
     for part in {"o", "w2"} & block.keys():
         marks[block[part].places[0] % width] = True

@@ -14,6 +14,7 @@ from tfcompile.kernel.analysis.feedback import feedback
 from tfcompile.kernel.analysis.kernel_steps import kernel_steps
 from tfcompile.kernel.analysis.squarings import squaring
 from tfcompile.kernel.rules.kernel import KERNEL
+from tfcompile.kernel.rules.powers import POWERS
 from tfcompile.kernel.rules.rule import Outcome
 from tfcompile.kernel.rules.spectral import SPECTRAL
 from tfcompile.kernel.rules.squaring import SQUARING
@@ -39,7 +40,7 @@ def _of_rounds(rounds: Sequence[Outcome], graph: Graph, much: float) -> Obstacle
     if found.rule is SPECTRAL and found.growth > 1e4:
         cause = f"for some eigenvalue in the spectrum, the steps magnify an error by {found.growth:.3g}"
         return Obstacle(cause, "lower the step sizes" + ", or reorder them" * (len(found.loop.phases) > 1), source)
-    if found.rule is SQUARING and found.growth > 1:
+    if found.rule in (SQUARING, POWERS) and found.growth > 1:
         cause = f"the first matrix, I − eta·Σ, may have a norm of {found.growth:.4g}, above 1"
         return Obstacle(cause, "lower eta", source)
     factors = [(float(part.factor), part) for part in rounds if part.factor is not None and not part.factor.value <= 1]
