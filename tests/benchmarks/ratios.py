@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import bare
@@ -99,7 +100,30 @@ def ill_conditioned(device):
             row(name, f"{eps:g}", str(tfc.compile(shipped("least_squares"), {"intercept": True}, **options).layers))
 
 
-TABLES = optimized, softmax, large, ill_conditioned
+def decoders(device):
+    header("decoder", "batch", "n", "one query", "÷ bare", "all prefixes", "÷ bare steps on each")
+    params = {"steps": 200, "eta": 0.05, "lam": 0.1}
+    for name in ("ridge", "lasso", "logistic"):
+        for batch, n in (256, 40), (1, 40), (1, 400):
+            model = compiled(name, params, {"n": n, "spectrum": (0, 15), "w_norm": 3}, target="decoder").to(device)
+            X, y, queries = task(model, batch, n)
+            y, query = y[..., 0], queries[:, :1]
+
+            def steps(t, X=X, y=y, query=query, name=name):
+                return bare.predict(name, X[:, :t], y[:, :t], query, **params)
+
+            assert (model(X, y, query) - steps(n)).abs().max() <= model.certificate.value
+            one, plain = fastest(device, 7, one=partial(model, X, y, query), plain=partial(steps, n)).values()
+            calls = {
+                "every": partial(model.prefixes, X, y, queries),
+                "each": lambda n=n: [*map(steps, range(1, n + 1))],
+            }
+            every, each = fastest(device, 2, **calls).values()
+            times = f"{one * 1e3:,.0f} ms", f"{one / plain:.2f}", f"{every * 1e3:,.0f} ms", f"{every / each:.2f}"
+            row(name, str(batch), str(n), *times)
+
+
+TABLES = optimized, softmax, decoders, large, ill_conditioned
 
 if __name__ == "__main__":
     for table in TABLES:

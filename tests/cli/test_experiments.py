@@ -33,12 +33,14 @@ def test_reproduce_writes_its_figures_and_tables(call, monkeypatch):
     # Optimizing is tested elsewhere, and takes most of the time at this size.
     compiled = paper._Entry.compiled
     monkeypatch.setattr(
-        paper._Entry, "compiled", lambda entry, on: compiled(replace(entry, eps=0.1, optimize=False), on)
+        paper._Entry,
+        "compiled",
+        lambda entry, on: compiled(replace(entry, eps=0.1, optimize=entry.target == "decoder"), on),
     )
     for n in (5, 6):
         call(f"train --d 3 --n {n} --steps 1 -o least_squares-{n}")
     scores = json.loads(call("reproduce least_squares-5 least_squares-6 --d 3 --episodes 40 --json -o out"))
-    figures = {"base_tasks.png", "noise_levels.png", "two_tasks.png", "depth.png"}
+    figures = {"base_tasks.png", "noise_levels.png", "two_tasks.png", "examples.png", "depth.png"}
     assert {path.name for path in Path("out").iterdir()} == figures | {"results.md", "results.json"}
     assert {"least_squares (given)", "adaptive:0.1667", "bayes_mixture", "cv"} <= {score["method"] for score in scores}
     assert {score["n"] for score in scores if score["kind"] == "trained"} == {5, 6}

@@ -28,6 +28,7 @@ from tfcompile.kernel.rules import (
     lyapunov,
     momentum,
     objective_gap,
+    powers,
     rule,
     spectral,
     squaring,
@@ -43,6 +44,7 @@ RECIPES = {
     objective_gap.OBJECTIVE_GAP: Recipe(RuleTag.OBJECTIVE_GAP, spectrum=(0, 1), l1=0.125),
     spectral.SPECTRAL: Recipe(RuleTag.SPECTRAL, "heavy ball"),
     squaring.SQUARING: Recipe(RuleTag.SQUARING, "squaring"),
+    powers.POWERS: Recipe(RuleTag.POWERS, "powers"),
     kernel.KERNEL: Recipe(RuleTag.KERNEL, "kernel", lam=0.125),
     momentum.MOMENTUM: Recipe(RuleTag.MOMENTUM, "momentum", l1=0.125),
     fista.FISTA: Recipe(RuleTag.MOMENTUM, "FISTA", spectrum=(0, 1), l1=0.125),
@@ -199,6 +201,7 @@ pattern(assumed_minimizer.DESCENT, HEAVY_BALL)
 pattern(objective_gap.ENDLESS_DESCENT, replace(RECIPES[objective_gap.OBJECTIVE_GAP], steps=3))
 pattern(spectral.LINEAR, Recipe(RuleTag.CONTRACTION, l1=0.125))
 pattern(squaring.SQUARING.pattern, STAND_IN)
+pattern(powers.MULTIPLIES, STAND_IN)
 pattern(two_norms.ATTENDS, HEAVY_BALL)
 pattern(momentum.FIXED_MOMENTUM, HEAVY_BALL)
 pattern(fista.RISING_MOMENTUM, STAND_IN)
@@ -318,6 +321,8 @@ IMPLIED = {
     *((each, rule.OWN_COPY) for each in RECIPES if equal_steps.IN_BALL in each.premises and not each.whole),
     # Its steps write only to the states, by LINEAR_READS.
     *((squaring.SQUARING, premise) for premise in (rule.TEMPORARIES, rule.NO_INNER_LOOP)),
+    # A decoder's token reads no other token's state, and the pattern asks for a ridge solution.
+    *((powers.POWERS, premise) for premise in (rule.OWN_COPY, stand_ins.RIDGE_TARGET)),
     # It never averages the copies, so OWN_COPY is what can fail.
     *((fista.FISTA, premise) for premise in (look_ahead.COPIES_AVERAGED, rule.COPIES_CLOSE)),
 }

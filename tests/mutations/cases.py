@@ -1,4 +1,4 @@
-"""Small programs that between them run every pass, both targets and each kind of claim.
+"""Small programs that between them run every pass, every target and each kind of claim.
 
 A fixed number of steps comes with their size. An open size is by definition the planner's, so no choice of it is wrong.
 """
@@ -36,11 +36,16 @@ def nested(data: tfc.Data) -> Any:
     return data.x @ tfc.repeat(3, step, tfc.zeros(data.d))
 
 
+def columns(data: tfc.Data) -> Any:
+    score = data.x @ data.mean(data.y * data.x)
+    return data.x @ data.mean(score * tfc.relu(score) * data.x)
+
+
 def determinant(data: tfc.Data) -> Any:
     return tfc.log_det(data, [0.5])[0]
 
 
-SOFTMAX, OPTIMIZE = {"attention": "softmax"}, {"optimize": True}
+SOFTMAX, OPTIMIZE, DECODER = {"attention": "softmax"}, {"optimize": True}, {"target": "decoder"}
 CASES = {
     "ridge": Case(shipped("ridge"), {"intercept": True}, options={"eps": 1e-6}),
     "ridge, softmax": Case(shipped("ridge"), {"intercept": True}, options=SOFTMAX),
@@ -62,4 +67,11 @@ CASES = {
     "optimize, squaring": Case(shipped("ridge"), {"lam": 0.003}, SLOW, OPTIMIZE),
     "optimize, momentum": Case(shipped("lasso"), {}, SLOW, OPTIMIZE),
     "optimize, objective": Case(shipped("lasso"), {}, FLAT, OPTIMIZE),
+    "decoder, ridge": Case(shipped("ridge"), {"intercept": True}, options=DECODER),
+    "decoder, logistic": Case(shipped("logistic"), options=DECODER),
+    "decoder, products": Case(products, options=DECODER),
+    "decoder, folds": Case(shipped("ridge_cv"), {"lams": (0.1, 1.0), "folds": 2}, options=DECODER),
+    "decoder, branch": Case(shipped("adaptive"), options=DECODER),
+    "decoder, columns": Case(columns, options=DECODER),
+    "decoder, powers": Case(shipped("ridge"), {"lam": 0.003}, SLOW, DECODER | OPTIMIZE),
 }

@@ -11,13 +11,13 @@ from tfcompile.compiler.lower import lower
 from tfcompile.compiler.normalize import normalize
 from tfcompile.compiler.style import Style
 from tfcompile.ir import graph as g
-from tfcompile.ir.circuit import Circuit, Repeat, descend
+from tfcompile.ir.circuit import Circuit, Register, Repeat, descend
 from tfcompile.ir.estimates import ConsensusPoint
+from tfcompile.ir.matrices import MatrixProduct
 from tfcompile.ir.plan import Invariant, Plan, RuleTag
 from tfcompile.ir.program import Graph
 from tfcompile.ir.rewriting import rewritten
 from tfcompile.kernel.analysis.proximal import proximal
-from tfcompile.kernel.analysis.setting import Setting
 from tfcompile.kernel.conclusions import analyse
 from tfcompile.kernel.logic.arithmetic import precise
 from tfcompile.kernel.rules.fista import momenta
@@ -26,6 +26,7 @@ from tfcompile.language.tracing import trace_program
 from tfcompile.planner.invariants import imagined, settle
 
 STYLE, ROWS = Style("float64"), g.Rows(((0, 4, 1),))
+DECODER = Style("float64", kind="decoder")
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,9 @@ class Recipe:
 
     def graph(self):
         graph = normalize(trace_program(lambda data: self.program(data), None, Trace(2, 4, 1)), {})[0]
-        if self.method == "squaring":
-            return optimize._Rewriter(graph, Job(self.assumptions, STYLE), 1e-3, 3).graph
+        if self.method in ("squaring", "powers"):
+            style = DECODER if self.method == "powers" else STYLE
+            return optimize._Rewriter(graph, Job(self.assumptions, style), 1e-3, 3).graph
         return rewritten(graph, self._with_momentum) if self.method in ("momentum", "FISTA") else graph
 
     def _with_momentum(self, node):
@@ -114,16 +116,17 @@ class Recipe:
 
 @precise
 def lowered(graph, assumptions, *tags):
-    """The last tag serves all later rounds."""
+    """The last tag serves all later rounds. Only a decoder multiplies matrices."""
+    style = DECODER if any(isinstance(node, MatrixProduct) for node in graph.nodes) else STYLE
     rounds = [
         (item, part)
-        for item in descend(lower(graph, {}, STYLE).body)
+        for item in descend(lower(graph, {}, style).body)
         if isinstance(item, Repeat)
         for part in item.rounds
     ]
     counts = {part.site: 4 for item, part in rounds if item.loop.endless}
     invariants = {part.site: Invariant(tags[min(i, len(tags) - 1)], 8.0, 1e6) for i, (_, part) in enumerate(rounds)}
-    return Case(graph, assumptions, replace(lower(graph, counts, STYLE), plan=Plan({}, {}, invariants)))
+    return Case(graph, assumptions, replace(lower(graph, counts, style), plan=Plan({}, {}, invariants)))
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ class Case:
         return next(item for item in self.circuit.body if isinstance(item, Repeat))
 
     def setting(self):
-        return Setting(self.graph, self.assumptions, "float64")
+        return Job(self.assumptions, DECODER if self.circuit.positions else STYLE).setting(self.graph)
 
     @precise
     def settled(self):
@@ -155,7 +158,7 @@ class Case:
 
     def with_register(self, width):
         """And that new register."""
-        register = type(self.circuit.registers[0])(len(self.circuit.registers), width, False)
+        register = Register(len(self.circuit.registers), width, False)
         return self.with_circuit(
             registers=(*self.circuit.registers, register), names=(*self.circuit.names, "extra")
         ), register

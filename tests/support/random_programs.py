@@ -114,7 +114,8 @@ def _linear(core, target, method, steps):
 
 def _rows(view, n):
     """The rows of a view; with one row, all."""
-    return {"all": range(n), "first": range(n - 1), "odd": range(1, n, 2)}[view] or range(n)
+    views = {"all": range(n), "first": range(n - 1), "odd": range(1, n, 2), "even": range(0, n, 2)}
+    return views[view] or range(n)
 
 
 def _matrix(core):
@@ -125,16 +126,16 @@ class Traced:
     number, relu, clip, iterate = map(staticmethod, (sympy.Rational, tfc.relu, tfc.clip, tfc.iterate))
     stands_for, softmax = map(staticmethod, (tfc.stands_for, tfc.softmax))
 
-    def __init__(self, data, x_norm):
-        self.data, self.x, self.d, self.x_norm = data, data.x, data.d, x_norm
+    def __init__(self, data, x_norm, n=None):
+        self.data, self.x, self.d, self.x_norm, self.n = data, data.x, data.d, x_norm, n or data.n
 
     def label(self, column):
         return self.data.y if self.data.y.scalar else self.data.y[column]
 
     def view(self, name):
-        if name == "all" or self.data.n == 1:
+        if name == "all" or self.n == 1:
             return self.data
-        return self.data.split(1)[0] if name == "first" else self.data.folds(2)[1][1]
+        return self.data.split(1)[0] if name == "first" else self.data.folds(2)[int(name == "odd")][1]
 
     def mean(self, a, view="all"):
         return self.view(view).mean(a)
@@ -271,9 +272,9 @@ class Direct:
         return new
 
 
-def as_program(trees, x_norm):
+def as_program(trees, x_norm, n=None):
     return lambda data: dict(
-        zip(("prediction", "vector"), (evaluate(tree, Traced(data, x_norm)) for tree in trees), strict=True)
+        zip(("prediction", "vector"), (evaluate(tree, Traced(data, x_norm, n)) for tree in trees), strict=True)
     )
 
 
@@ -289,7 +290,7 @@ def errors(trees, x_norm, example, outputs, margin):
 
 def compiled(trees, eps, **options):
     """The model at this tolerance or else at the best that the refusal names, and that tolerance."""
-    program = as_program(trees, options["assume"].x_norm)
+    program = as_program(trees, options["assume"].x_norm, options["assume"].n)
     try:
         return tfc.compile(program, eps=eps, **options), eps
     except tfc.ToleranceError as error:

@@ -97,3 +97,10 @@ def expressions(draw, vector, rows, label, states, depth):
 
 def programs(depth=3):
     return st.tuples(expressions(False, True, False, [], depth), expressions(True, True, False, [], depth - 1))
+
+
+def for_a_decoder(tree):
+    """With the even rows in place of all but the last, which no prefix knows."""
+    if isinstance(tree, tuple | list):
+        return type(tree)(map(for_a_decoder, tree))
+    return "even" if tree == "first" else tree

@@ -22,6 +22,7 @@ from tfcompile.ir.circuit import Circuit, HeadProduct, Repeat, Write, descend
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.estimates import ConsensusPoint
 from tfcompile.ir.linear import zero
+from tfcompile.ir.matrices import diagonal, gram
 from tfcompile.ir.program import Graph, Named
 from tfcompile.ir.rewriting import rewritten
 from tfcompile.kernel.analysis import powers
@@ -154,7 +155,7 @@ def powers_loop(result: g.Result, solved: Solution, eta: Expr, count: int) -> g.
     """Build a decoder's loop for a ridge solution. Its rows cannot hold the matrix, so each token holds all of it."""
     size = result.width
     states = g.State(0, 0, size**2, False), g.State(0, 1, size, False)
-    first = powers.diagonal(1 - eta * solved.lam, size) - powers.gram(*solved.fit).times(eta)
+    first = diagonal(1 - eta * solved.lam, size) - gram(*solved.fit).times(eta)
     phases = (g.Phase(count, powers.steps_of(states)),)
     return g.Loop(states, (first, _first_step(result, solved, eta)), phases, None, None, g.Aim(1, result, ()))
 

@@ -12,14 +12,15 @@ import itertools
 import re
 from collections import ChainMap, Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, Self
 
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Blend, Choice, Given, Test, When
 from tfcompile.ir.estimates import ConsensusPoint, LogDet, Softmax, Stationary
-from tfcompile.ir.linear import Matrix, single
-from tfcompile.ir.matrices import MatrixProduct
-from tfcompile.ir.printer import ExactPrinter, Printer, curve_text
+from tfcompile.ir.linear import Matrix, entries, single
+from tfcompile.ir.matrices import MatrixProduct, diagonal, gram
+from tfcompile.ir.printer import ExactPrinter, Printer, curve_text, sum_text
 from tfcompile.ir.program import Graph
 from tfcompile.ir.solvers import Checked, StandIn
 
@@ -80,7 +81,20 @@ class Naming(Printer):
             if named.width == form.width and (c := form.ratio(named)) is not None and not isinstance(c, Matrix):
                 text = f"-{name}" if c == -1 else f"{self.number(c)}·{name}"
                 return f"({text})" if bracket else text
-        return super().form(form, bracket)
+        return self._with_gram(form, bracket) or super().form(form, bracket)
+
+    def _with_gram(self, form: g.Form, bracket: bool) -> str | None:
+        """c·I + a·mean(z·zᵀ), which the graph holds column by column."""
+        mean = next((atom for atom in form.atoms if isinstance(atom, g.Mean)), None)
+        if mean is None or not 1 < form.width == mean.width**2:
+            return None
+        c = next(iter(entries(form.coefficient(g.One()), 1)))[2] if g.One() in form.atoms else None
+        rest = form if c is None else form - diagonal(c, mean.width)
+        if (a := rest.ratio(gram(mean.value, mean.rows))) is None:
+            return None
+        z, rows = self.form(mean.value, True), f" over {self.rows(mean.rows)}" * (mean.rows.count < self.graph.n)
+        text = sum_text([*([] if c is None else [(c, "I")]), (a, f"mean({z}·{z}ᵀ{rows})")], self.number)
+        return f"({text})" if bracket and c is not None else text
 
     def definition(self, node: g.Node) -> str:  # type: ignore[override]
         if isinstance(node, g.Mean | g.Attend):
@@ -96,7 +110,8 @@ class Naming(Printer):
     def equation(self, node: g.Node) -> str:
         """The node's name and definition, or the one if they are the same."""
         name, definition = self.name(node), self.definition(node)
-        return definition if name in self._formulas else f"{name} = {definition}"
+        same = name in self._formulas or name.removeprefix("the ") == definition
+        return definition if same else f"{name} = {definition}"
 
     def place(self, node: g.Node) -> str:
         """Its file and line, or nothing."""
@@ -110,6 +125,8 @@ class Naming(Printer):
         """
         own = next((o.name for o in self.graph.outputs if text.endswith(f"the output {o.name}")), "")
         text = text.removesuffix(own)
+        for printed, short in self._grams.items():
+            text = text.replace(printed, short)
         named = (node for word in printed_in(text) if isinstance(node := self._printed.get(word), g.Loop))
         scope = self.within(next(named, loop))
 
@@ -120,6 +137,11 @@ class Naming(Printer):
             return f"{found[2]} of {name}" if found[2] else f"“{name}”" if quoted and name.isidentifier() else name
 
         return _PRINTED.sub(replaced, text) + own
+
+    @cached_property
+    def _grams(self) -> dict[str, str]:
+        starts, printer = (start for loop in self.graph.loops for start in loop.starts), Printer(self.graph)
+        return {printer.form(start): text for start in starts if (text := self._with_gram(start, False))}
 
     def glossary(self) -> dict[str, str]:
         """By `Printer`'s name. A state is left out, since several loops share its name there."""
@@ -163,7 +185,8 @@ class Naming(Printer):
         if main not in self._names:
             self._give(main, self._unique(_quoted(variable) if variable and (loop.aim or len(results) == 1) else "s"))
         for result in (result for result in results if result not in self._names):
-            self._give(result, self._unique(_suffixed(self._names[main], "_aux") if loop.aim else "s"))
+            aside = "R" if result.width == main.width**2 > 1 else _suffixed(self._names[main], "_aux")
+            self._give(result, self._unique(aside if loop.aim else "s"))
         if loop.aim is not None and loop.aim.target not in self._names:
             self._give(loop.aim.target, self._unique(_suffixed(self._names[main], "*")))
         self._give(loop, self._unique(f"the loop for {self._names[main]}"))
@@ -177,7 +200,8 @@ class Naming(Printer):
         scope._enter(loop, g.varying([form for phase in loop.phases for form in phase.updates], loop.level))
 
     def _derived(self, node: g.Node) -> str:
-        text = self.definition(node) if isinstance(node, g.Map | g.Product | g.Inner | g.Mean | g.Attend) else ""
+        spelled = isinstance(node, g.Map | g.Product | g.Inner | g.Mean | g.Attend | MatrixProduct)
+        text = self.definition(node) if spelled else ""
         if isinstance(node, g.Pairing):
             text = f"⟨{self.form(node.query)} here, {self.form(node.key)}⟩"
         elif (
@@ -200,7 +224,9 @@ class ExactNaming(Naming, ExactPrinter):
         matrices = ExactPrinter(self.graph).listing()[: len(self.matrices)] if self.matrices else []
         pairs = ((output.name, self.form(output.form)) for output in self.graph.outputs)
         outputs = (f"output {name}" + f" = {value}" * (value != name) for name, value in pairs)
-        return [*matrices, *self._listed(self.graph.nodes, None), *outputs]
+        lines = [*self._listed(self.graph.nodes, None), *outputs]
+        used = set(re.findall(r"\bM\d+(?=·)", " ".join(lines)))
+        return [*(line for line in matrices if line.partition(" ")[0] in used), *lines]
 
     def _spelled(self, form: g.Form) -> str:
         return ExactPrinter.form(self, form)

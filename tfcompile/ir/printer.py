@@ -44,7 +44,7 @@ def exactly(value: Expr) -> str:
     return f"{digits.normalize(context):{'f' if -5 < digits.adjusted() < 9 else 'e'}}"
 
 
-def _sum(terms: Iterable[tuple[Expr, str]], spell: Spelling) -> str:
+def sum_text(terms: Iterable[tuple[Expr, str]], spell: Spelling) -> str:
     parts = []
     for c, name in terms:
         negative = c.could_extract_minus_sign()
@@ -59,7 +59,7 @@ def curve_text(curve: Curve, spell: Spelling = number, variable: str = "t") -> s
         (weight, f"relu({'-' * (side < 0)}{variable}{f' - {spell(knot)}' * (knot != 0)})")
         for side, knot, weight in curve.ramps
     ]
-    return " + ".join([str(curve.smooth)] * (curve.smooth != 0) + [_sum(ramps, spell)] * bool(ramps))
+    return " + ".join([str(curve.smooth)] * (curve.smooth != 0) + [sum_text(ramps, spell)] * bool(ramps))
 
 
 def _simply_placed(c: Matrix, name: str) -> tuple[Expr, str] | None:
@@ -135,7 +135,9 @@ class Printer:
         if form in self.odds:
             return f"logit({self.name(self.odds[form])})"
         terms = ((c, self.name(atom)) for atom, c in form)
-        text = _sum((self.placed(c, name) if isinstance(c, Matrix) else (c, name) for c, name in terms), self.number)
+        text = sum_text(
+            (self.placed(c, name) if isinstance(c, Matrix) else (c, name) for c, name in terms), self.number
+        )
         return f"({text})" if bracket and len(form.terms) > 1 else text
 
     def rows(self, rows: g.Rows) -> str:

@@ -67,7 +67,7 @@ def stream_map(audit: Audit) -> dict[str, Any]:
         row = []
         for writes in sets[:_LAYERS]:
             halves = {write.piece.attends for write in writes if write.target is register}
-            masks = [flags[write.piece.rows] for write in writes if isinstance(write.piece, Average)]
+            masks = [flags.get(write.piece.rows) for write in writes if isinstance(write.piece, Average)]
             read = register in masks or any(register in write.touches for write in writes)
             row.append("both" if len(halves) > 1 else "heads" if True in halves else "MLP" if halves else "read" * read)
         cells.append(row)

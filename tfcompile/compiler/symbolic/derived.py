@@ -115,9 +115,11 @@ def derived(program: Rewritten, style: Style, exact: bool) -> Derived:
     for first, *others in (repeat.rounds for repeat in repeats if repeat.loop in totals):
         steps[first.site] = counts[first.site] - sum(part.count for part in others)
     leaves = _stated(analysis, [*steps.values()], [*lengths.values()])
-    powers = {last: first ** (2 ** (count - 1)) for last, first, count in program.later}
+    constants = {last: first ** (2 ** (count - 1)) for last, first, count in program.later}
     steps = {site: count.xreplace(leaves) for site, count in steps.items()}
-    return Derived(traced, style, circuit, analysis, real, steps, lengths, leaves, _momenta(analysis, leaves), powers)
+    return Derived(
+        traced, style, circuit, analysis, real, steps, lengths, leaves, _momenta(analysis, leaves), constants
+    )
 
 
 def _settled(problem: planner.Problem, counts: dict[str, Expr], endless: list[str]) -> tuple[Circuit, Analysis]:

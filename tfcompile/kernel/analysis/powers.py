@@ -3,29 +3,12 @@
 R starts as c·I − η·Σ. Each step is R ← R·R and w ← w + R·w, so k steps do the work of 2ᵏ steps of descent.
 """
 
-from sympy import Expr
-
 from tfcompile.ir import graph as g
 from tfcompile.ir.constants import UNIT
-from tfcompile.ir.linear import entries, matrix, zero
-from tfcompile.ir.matrices import MatrixProduct
+from tfcompile.ir.linear import entries
+from tfcompile.ir.matrices import MatrixProduct, diagonal, gram
 from tfcompile.kernel.analysis.affine import solution
 from tfcompile.kernel.analysis.squarings import Squaring
-
-
-def gram(x: g.Form, rows: g.Rows) -> g.Form:
-    """Σ = mean(x·xᵀ), column after column."""
-    size, total = x.width, zero(x.width**2)
-    for column in range(size):
-        if (weight := x.times(matrix(1, size, {(0, column): UNIT}))).terms:
-            place = matrix(size**2, size, {(column * size + i, i): UNIT for i in range(size)})
-            total += g.form(g.Mean(rows, weight, x)).times(place)
-    return total
-
-
-def diagonal(c: Expr, size: int) -> g.Form:
-    """c·I."""
-    return g.ONE.times(matrix(size**2, 1, {(i * size + i, 0): c for i in range(size)}), size**2)
 
 
 def steps_of(states: tuple[g.State, ...]) -> tuple[g.Form, g.Form]:
