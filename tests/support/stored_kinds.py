@@ -3,9 +3,9 @@
 import dataclasses
 import typing
 
-from tfcompile.ir import choices, circuit, estimates, graph, program, solvers
+from tfcompile.ir import causal, choices, circuit, estimates, graph, program, solvers
 
-NEVER_STORED = {graph.Note, choices.Stage}  # of the trace, and of the checker's registers
+NEVER_STORED = {graph.Note, choices.Stage, causal.Diluted}  # of the trace, and of the checker's registers
 ABSTRACT = {circuit.Pair, circuit.OfOne, estimates.Estimated, solvers.Solved}
 
 
