@@ -72,6 +72,7 @@ _ALL = (  # each comes after those that it rests on
     Proof(supporting.SINKS, rests_on=(cited.EXPONENTIAL,)),
     Proof(lemmas.SINH, rests_on=(cited.EXPONENTIAL, supporting.SINKS)),
     Proof(lemmas.COSH, rests_on=(cited.EXPONENTIAL, supporting.ROUNDED_SCORE, supporting.QUOTIENTS)),
+    Proof(lemmas.SILU, rests_on=(cited.EXPONENTIAL,)),
     Proof(lemmas.LEAST_CURVATURE, rests_on=(cited.MEAN_VALUE,)),
     Proof(lemmas.MOST_CURVATURE, rests_on=(cited.MEAN_VALUE, cited.SOFTMAX)),
     Proof(lemmas.STEP_FACTOR, rests_on=(cited.MATRIX_NORMS,)),

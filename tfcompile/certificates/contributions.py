@@ -72,7 +72,9 @@ class Split:
         flows = (
             Flow(self.steps, ideal, self.exact, causes.__contains__),
             Flow(self.steps, self.exact, self.unrounded, lambda step: False),
-            Flow(self.steps, self.unrounded, {}, lambda step: step.lemma in (lemmas.ROUNDING, lemmas.SINH)),
+            Flow(
+                self.steps, self.unrounded, {}, lambda step: step.lemma in (lemmas.ROUNDING, lemmas.SINH, lemmas.SILU)
+            ),
         )
         places: tuple[Callable[[Bound], _Place], ...] = partial(self._early, causes), self._table, self._rounding
         parts = []

@@ -13,7 +13,7 @@ _DEEP = 300  # layers from which a rewritten form is worth a word
 
 def command(
     program: options.Program,
-    output: Annotated[Path, typer.Option("-o", "--output", help="Where to write the checkpoint.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="Where to write the checkpoint, or a Llama's folder.")],
     params: options.Params = None,
     like: Annotated[Path | None, typer.Option(help="A table to measure the assumptions on.")] = None,
     label: options.Label = None,
@@ -29,8 +29,8 @@ def command(
     eps: Annotated[float, typer.Option(help="The tolerance, in the claim's units.")] = 1e-3,
     uncertified: Annotated[bool, typer.Option("--uncertified", help="Build it without a bound.")] = False,
     optimize: Annotated[bool, typer.Option("--optimize", help="Rewrite loops to far fewer layers.")] = False,
-    dtype: options.Dtype = "float64",
-    attention: Annotated[str, typer.Option(help="relu, or softmax.")] = "relu",
+    dtype: Annotated[str | None, typer.Option(help="float64, the default; or float32, which a Llama has.")] = None,
+    attention: Annotated[str | None, typer.Option(help="relu, the default; or softmax, which a Llama has.")] = None,
     functions: options.Functions = "mlp",
     reuse: Annotated[bool, typer.Option(help="Let values that never meet share channels.")] = True,
     json: options.Json = False,
@@ -39,6 +39,8 @@ def command(
     drop_missing: options.DropMissing = False,
     target: options.Target = "encoder",
     min_rows: Annotated[int, typer.Option(help="The shortest prefix that a decoder's assumptions should admit.")] = 1,
+    decoys: Annotated[int, typer.Option(help="How many heads and neurons of a Llama should not reach the output.")] = 0,
+    seed: Annotated[int, typer.Option(help="Decides the decoys.")] = 0,
 ) -> None:
     """Compile a program to a checkpoint with a certificate.
 
@@ -69,7 +71,8 @@ def command(
     values = options.parameters(function, params)
     build = partial(pipeline.compile, params=values, eps=None if uncertified else eps, dtype=dtype, reuse=reuse)
     build = partial(build, standardize=standardize, attention=attention, functions=functions, optimize=optimize)
-    build, style = partial(build, target=target, min_rows=min_rows), Style(dtype, attention, functions, reuse, target)
+    build = partial(build, target=target, min_rows=min_rows, decoys=decoys, seed=seed)
+    style = Style.of(dtype, attention, functions, reuse, target)
     shortest = prefixes.check_min_rows(min_rows, True) if style.causal else None
     given = options.stated(d, n, x_norm, y_abs, spectrum, w_norm) | ({} if k is None else {"k": k})
     for source in (like, Path(program.rpartition(":")[0])):

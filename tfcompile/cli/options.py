@@ -24,12 +24,19 @@ if TYPE_CHECKING:
 
 def _readable(path: Path) -> Path:
     """Before the names of other files are derived from it."""
-    first_bytes(path, 0)
+    if not os.path.isdir(path) or not _is_llama(path):
+        first_bytes(path, 0)
     return path
 
 
+def _is_llama(path: Path) -> bool:
+    from tfcompile.format.folder import is_folder  # only a folder needs NumPy this early
+
+    return is_folder(path)
+
+
 Program = Annotated[str, typer.Argument(help="A shipped program's name, or file.py:function.", metavar="PROGRAM")]
-Model = Annotated[Path, typer.Argument(help="A checkpoint.", metavar="MODEL", callback=_readable)]
+Model = Annotated[Path, typer.Argument(help="A checkpoint, or a Llama's folder.", metavar="MODEL", callback=_readable)]
 Params = Annotated[
     list[str] | None, typer.Option("-p", "--param", help="A parameter of the program: -p lam=0.1, -p P=P.npy.")
 ]
@@ -41,7 +48,7 @@ DropMissing = Annotated[bool, typer.Option("--drop-missing", help="Leave out con
 Device = Annotated[str | None, typer.Option(help="Where the model runs; by default the GPU, if there is one.")]
 Dtype = Annotated[str, typer.Option(help="float64 or float32.")]
 Functions = Annotated[str, typer.Option(help="Where sums of ReLUs go: mlp, or heads for one layer a step.")]
-Target = Annotated[str, typer.Option(help="encoder; or decoder, which is causal and takes up to n rows.")]
+Target = Annotated[str, typer.Option(help="encoder; or decoder or llama, which are causal and take up to n rows.")]
 D = Annotated[int | None, typer.Option("--d", help="The number of features.")]
 N = Annotated[int | None, typer.Option("--n", help="The number of context rows.")]
 XNorm = Annotated[float | None, typer.Option(help="Bounds the norm of every row's features.")]

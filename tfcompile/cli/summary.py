@@ -24,6 +24,7 @@ def fields(model: Transformer) -> dict[str, Any]:
         "dtype": model.weights().embed.dtype.name,
         "attention": metadata.attention,
         "causal": model.causal,
+        "target": metadata.target.kind,
         "standardize": metadata.standardize,
         "assumptions": metadata.assumptions.to_json(),
         "claim": certificate and certificate.claim,
@@ -41,7 +42,8 @@ def lines(model: Transformer) -> list[str]:
     text = [
         f"{found['program']}({', '.join(f'{name}={value}' for name, value in found['params'].items())})",
         "layers {layers:,}, heads {heads:,}, neurons {neurons:,}, width {width:,}, {dtype}, {attention}".format(**found)
-        + ", causal" * model.causal,
+        + ", causal" * model.causal
+        + ", Llama" * model.metadata.target.llama,
         f"assumes {model.assumptions}" + ", of standardized features" * found["standardize"],
         "",
     ]

@@ -122,8 +122,8 @@ def _sharing(lives: Mapping[Register, _Life]) -> list[list[Register]]:
 def _renamed(value: Any, places: Mapping[Register, Register]) -> Any:
     if isinstance(value, Register):
         return places[value]
-    if isinstance(value, Linear):
-        return value.substitute(lambda register: single(places[register]))
+    if isinstance(value, Linear):  # a read, or a form of the graph
+        return value.substitute(lambda atom: single(places.get(atom, atom)))
     if isinstance(value, tuple):
         return tuple(_renamed(item, places) for item in value)
     if dataclasses.is_dataclass(value) and not isinstance(value, Interned | type):

@@ -59,6 +59,10 @@ def analyze(
     for name, flag in (("exact", exact), ("optimize", optimize)):
         if flag not in (True, False):
             raise InputError(f"{name} must be True or False, not {flag!r}")
+    if isinstance(target, str) and target == "llama":
+        raise InputError(
+            "analyze has no formulas for a Llama", "compile one: its certificate holds its bound as a formula"
+        )
     style, params = Style(dtype, functions=functions, kind=target), dict(params or {})
     assume = samples.all_symbolic([params, eps]) if assume is None else assume
     if not isinstance(assume, Assumptions):

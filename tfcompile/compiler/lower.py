@@ -6,6 +6,7 @@ Independent branches thus share layers, and loops run side by side. What a loop 
 from collections.abc import Mapping
 
 from tfcompile.compiler.lowering.causal import CausalScope
+from tfcompile.compiler.lowering.llama import LlamaScope
 from tfcompile.compiler.lowering.loops import lower_loop
 from tfcompile.compiler.lowering.pieces import by_heads, piece_of
 from tfcompile.compiler.lowering.scope import Lowering, Scope
@@ -15,6 +16,8 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.plan import Plan
 from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
+
+_SCOPES: Mapping[str, type[Scope]] = {"encoder": Scope, "decoder": CausalScope, "llama": LlamaScope}
 
 
 def lower(graph: Graph, counts: Mapping[str, int], style: Style) -> c.Circuit:
@@ -30,7 +33,7 @@ def sites(graph: Graph, style: Style) -> dict[str, g.Form]:
 
 def _lowered(shared: Lowering) -> c.Circuit:
     graph = shared.graph
-    top = (CausalScope if shared.style.target.spec.causal else Scope)(shared, None, -1, "")
+    top = _SCOPES[shared.style.kind](shared, None, -1, "")
     top.start()
     top.enter(None, 0)
     outputs = tuple(top.read(output.form) for output in graph.outputs)

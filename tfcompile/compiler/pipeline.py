@@ -12,7 +12,9 @@ import numpy as np
 from tfcompile.certificates.evidence import certify
 from tfcompile.compiler import arguments, checks, measured, prefixes, resolve
 from tfcompile.compiler.allocate import allocate
+from tfcompile.compiler.decoys import check_decoys
 from tfcompile.compiler.emit import emit
+from tfcompile.compiler.emit_llama import emit_llama
 from tfcompile.compiler.examples import informed, warn_of_biased_intercept
 from tfcompile.compiler.feasibility import refuse_impossible
 from tfcompile.compiler.inverses import with_inverses
@@ -50,8 +52,8 @@ def compile(
     eps: float | None = 1e-3,
     headroom: float = 1.25,
     standardize: bool = False,
-    dtype: Any = "float64",
-    attention: str = "relu",
+    dtype: Any = None,
+    attention: str | None = None,
     functions: str = "mlp",
     optimize: bool = False,
     reuse: bool = True,
@@ -60,6 +62,8 @@ def compile(
     categorical: Iterable[str] | None = None,
     target: str = "encoder",
     min_rows: int = 1,
+    decoys: int = 0,
+    seed: int = 0,
 ) -> Transformer:
     """A transformer whose every output is within `eps` of the program's, on all data that meets the assumptions.
 
@@ -72,9 +76,12 @@ def compile(
     `categorical` ones; those in `ignore` are left out.
 
     With `target="decoder"`, the model takes any number of rows up to n, and its bound holds on each prefix that meets
-    the assumptions. `like` then measures them on all prefixes of at least `min_rows` rows.
+    the assumptions. `like` then measures them on all prefixes of at least `min_rows` rows. So it is with
+    `target="llama"`, a stock Llama in float32 with softmax attention. The others default to float64 and ReLU attention.
+    A Llama gets `decoys` heads and as many neurons that do not reach the output, with weights drawn from `seed`.
     """
-    style = Style(dtype, attention, functions, reuse, target)
+    style = Style.of(dtype, attention, functions, reuse, target)
+    decoys, seed = check_decoys(decoys, seed, style)
     min_rows = prefixes.check_min_rows(min_rows, style.causal)
     eps, optimize, standardize = arguments.check_options(eps, optimize, standardize)
     with deep_recursion(), np.errstate(all="ignore"), progress("compiling"):
@@ -113,7 +120,9 @@ def compile(
         check_same_meaning(normal, graph)
         # The checker follows no solver, so it could not tell when one of its channels is free again.
         circuit = allocate(circuit, style.reuse and not (eps and checks.has_checks(graph)))
-        emitted = emit(circuit, graph, style)
+        emitted = (
+            emit_llama(circuit, graph, style, decoys, seed) if style.target.spec.llama else emit(circuit, graph, style)
+        )
 
         metadata = describe(written, params, job, graph, circuit, emitted, standardize=standardize, names=names)
         metadata = replace(metadata, table=layout)

@@ -20,13 +20,26 @@ class Style:
     reuse: bool = True
     kind: str = "encoder"
 
+    @staticmethod
+    def of(dtype: Any, attention: Any, functions: str, reuse: bool, kind: str) -> "Style":
+        """Where `dtype` or `attention` is None, it is the kind's own."""
+        own = ("float32", "softmax") if isinstance(kind, str) and kind == "llama" else ("float64", "relu")
+        return Style(
+            own[0] if dtype is None else dtype, own[1] if attention is None else attention, functions, reuse, kind
+        )
+
     def __post_init__(self) -> None:
         given: Any = getattr(self.dtype, "__name__", self.dtype)
         object.__setattr__(self, "dtype", given if isinstance(given, int) else str(given).removeprefix("torch."))
         one_of("dtype", self.dtype, DTYPES)
         one_of("attention", self.attention, ATTENTIONS)
         one_of("target", self.kind, KINDS)
-        spec_of(self.attention, self.causal)
+        if self.kind == "decoder" and self.attention != "relu":
+            raise InputError(f"a decoder needs ReLU attention, not {self.attention}", "the target llama has softmax")
+        if self.kind == "llama" and self.attention != "softmax":
+            raise InputError(f"a Llama has softmax attention, not {self.attention}", "leave attention out")
+        if self.kind == "llama" and self.dtype != "float32":
+            raise InputError(f"a Llama takes its norms and its softmax in float32, not {self.dtype}", "leave dtype out")
         one_of("functions", self.functions, ("mlp", "heads"))
         object.__setattr__(self, "reuse", flag("reuse", self.reuse))
         if self.functions == "heads" and not self.target.curves_in_heads:

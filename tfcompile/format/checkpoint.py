@@ -131,22 +131,22 @@ def reading(path: str | os.PathLike[str]) -> Iterator[None]:
     with memory_for(f"read {path}"):
         try:
             yield
-        except _Unread as error:
-            raise InputError(f"{path}: {error.cause}", error.hint) from None
+        except Unread as error:
+            raise type(error)(f"{path}: {error.cause}", error.hint) from None
         except Exception as error:  # the libraries signal a damaged file in many ways
             cause = str(error) if isinstance(error, InputError) else str(error).partition("\n")[0][:200]
             raise InputError(f"{path} is damaged or is no tfcompile checkpoint: {cause}") from None
 
 
-class _Unread(InputError):
-    """A tensor is of a type that no model has."""
+class Unread(InputError):
+    """The file is whole, but it holds something that no model has."""
 
 
 def check_dtype(name: str, dtype: str) -> None:
     """Before NumPy sees the tensor, since it lacks some of torch's types."""
     if dtype.partition(" ")[0] not in (*DTYPES, "int64"):
         hint = "weights are float64 or float32, and indices int64; a certificate holds only for the compiled type"
-        raise _Unread(f"the tensor {name} holds {dtype}, which tfcompile does not read", hint)
+        raise Unread(f"the tensor {name} holds {dtype}, which tfcompile does not read", hint)
 
 
 def _spelled(code: str) -> str:
@@ -234,6 +234,8 @@ def _check_sizes(checkpoint: Checkpoint) -> None:
         raise InputError("its outputs are malformed")
     if any(out.columns is not None and (out.scalar or out.columns < 1 or out.width % out.columns) for out in outputs):
         raise InputError("its outputs are malformed")
+    if metadata.target.llama != (weights.final_norm is not None):
+        raise InputError("a causal model with softmax attention must have a Llama's norms, and no other may")
     table, d = metadata.table, metadata.assumptions.d
     if len(table.labels) not in (0, inputs - d) or len(table.classes) not in (0, 2) or {*table.unread} - {*range(d)}:
         raise InputError("the layout of its table is malformed")

@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tfcompile.errors import InputError
@@ -64,3 +64,31 @@ def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
             os.replace(partial, target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_folder(path: str | os.PathLike[str], contents: Mapping[str, bytes | None], mark: str) -> None:
+    """Writes these files, and removes those without content. Other files stay.
+
+    It replaces files only in a folder that has the file `mark`, which shows that they are ours.
+    """
+    with _access(path, "write"):
+        target = Path(os.path.realpath(path))
+        if target.exists() and not target.is_dir():
+            raise InputError(f"cannot write {path}: it is a file, and this model is saved as a folder")
+        if (taken := [name for name in contents if (target / name).exists()]) and not (target / mark).exists():
+            raise InputError(f"cannot write {path}: it holds a {taken[0]} that tfcompile did not write")
+        partial = (target if target.exists() else target.parent) / f".{secrets.token_hex(8)}.partial"
+        try:
+            partial.mkdir()
+            for name, content in contents.items():
+                if content is not None:
+                    write_whole(partial / name, content)
+            if not target.exists():
+                partial.rename(target)
+                return
+            for name, content in contents.items():
+                (target / name).unlink(missing_ok=True) if content is None else os.replace(
+                    partial / name, target / name
+                )
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)

@@ -23,6 +23,8 @@ PASSES = 8_000  # steps of all loops that are bounded one by one
 SPECTRAL = 3 * 10**9  # operations in the transfers of one linear loop
 DECAY = 4_096  # steps within which a linear loop with several states must be seen to converge
 FORMULA = 5_000  # operations in one stored formula
+EDGES = 2**21  # of the graph that `circuit()` gives
+CARRIED = 2**16  # edges up to which an export carries that graph
 ACTIVATIONS = 2**29  # numbers that one probe keeps
 
 

@@ -15,6 +15,17 @@ class TargetSpec:
     softmax: bool  # whether scores become weights by softmax; else by ReLU, divided by the number of tokens
     exp_ulps: int | None  # the error of exp that a bound allows for, in units in the last place, if exp is used
     causal: bool = False  # whether each token holds a row and a query, and attends only to the tokens up to itself
+    llama: bool = False  # whether it has a Llama's norms, rotary positions and gated MLP
+
+    @property
+    def kind(self) -> str:
+        """What users call it."""
+        return self.name if self.causal else "encoder"
+
+    @property
+    def paired(self) -> bool:
+        """Whether it builds linear attention from two softmax heads that nearly cancel."""
+        return self.softmax and not self.llama
 
     def tokens(self, n: int) -> int:
         """Return the number of tokens for n context rows."""
@@ -33,9 +44,10 @@ RELU = TargetSpec("relu", "relu", stride=1, softmax=False, exp_ulps=None)
 # Its first layer of two makes the copies that the heads of the second read.
 SOFTMAX = TargetSpec("softmax", "softmax", stride=2, softmax=True, exp_ulps=4)
 DECODER = TargetSpec("decoder", "relu", stride=1, softmax=False, exp_ulps=None, causal=True)
-SPECS = {spec.name: spec for spec in (RELU, SOFTMAX, DECODER)}
+LLAMA = TargetSpec("llama", "softmax", stride=1, softmax=True, exp_ulps=None, causal=True, llama=True)
+SPECS = {spec.name: spec for spec in (RELU, SOFTMAX, DECODER, LLAMA)}
 ATTENTIONS = ("relu", "softmax")
-KINDS = ("encoder", "decoder")  # what users choose as the target
+KINDS = ("encoder", "decoder", "llama")  # what users choose as the target
 
 
 def is_causal(kind: str) -> bool:
@@ -47,7 +59,4 @@ def spec_of(attention: str, causal: bool = False) -> TargetSpec:
     """Look up the target of a model's metadata. An unknown one is refused."""
     if attention not in ATTENTIONS:
         raise InputError(f"its attention is {attention!r}, not {' or '.join(map(repr, ATTENTIONS))}")
-    for spec in SPECS.values():
-        if (spec.attention, spec.causal) == (attention, causal):
-            return spec
-    raise InputError(f"a decoder needs ReLU attention, not {attention}")
+    return next(spec for spec in SPECS.values() if (spec.attention, spec.causal) == (attention, causal))

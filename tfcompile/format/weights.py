@@ -11,6 +11,7 @@ import numpy as np
 
 from tfcompile.errors import InputError
 from tfcompile.format import limits
+from tfcompile.format.llama import NORMS
 from tfcompile.format.sparse import Array as Array
 from tfcompile.format.sparse import LazyBlock, Sparse, held, sparse
 
@@ -25,6 +26,7 @@ class Weights:
     blocks: tuple[Mapping[str, Array], ...]
     schedule: Array
     readout: Array
+    final_norm: Array | None = None  # only a Llama has it. Its blocks also have `up`, `norm1` and `norm2`
 
     @property
     def width(self) -> int:
@@ -46,6 +48,7 @@ class Weights:
     def named(self) -> dict[str, Array]:
         limits.dense(self.size)
         tensors = {name: getattr(self, name) for name in ("embed", "roles", "role_embed", "schedule", "readout")}
+        tensors |= {} if self.final_norm is None else {"final_norm": self.final_norm}
         for index, block in enumerate(self.blocks):
             tensors |= {f"blocks.{index}.{part}": tensor for part, tensor in block.items()}
         return tensors
@@ -77,9 +80,10 @@ def _ceiling(block: Mapping[str, Sparse]) -> float:
     sizes = {
         part: np.sqrt(np.bincount(t.index // math.prod(t.shape[-2:]), t.value.astype(np.float64) ** 2, len(t)))
         for part, t in block.items()
+        if part not in NORMS
     }
     heads = max(sizes["q"].max(), sizes["k"].max()) + sizes["o"] @ sizes["v"] if "q" in block else 0.0
-    return float(heads + sum(sizes[part][0] for part in ("w1", "w2") if part in block))
+    return float(heads + sum(np.linalg.norm(sizes[part]) for part in ("w1", "up", "w2") if part in block))
 
 
 def _used(matrix: Sparse, every_row: bool = False) -> Array:
@@ -99,7 +103,7 @@ def _norm(used: Array) -> float:
 
 
 def _block_norm(block: Mapping[str, Sparse]) -> float:
-    total = sum(_norm(_used(block[part])) for part in ("w1", "w2") if part in block)
+    total = sum(_norm(_used(block[part])) for part in ("w1", "up", "w2") if part in block)
     if "q" in block:
         total += max(_norm(_used(matrix)) for matrix in (*block["q"], *block["k"]))
         pairs = zip(block["o"].transposed(), block["v"], strict=True)
@@ -138,18 +142,25 @@ def from_named(tensors: Mapping[str, Array | Sparse]) -> Weights:
     # One block may be empty, and so have no tensors.
     if schedule.min(initial=0) < 0 or count > len(set(numbered)) + 1:
         raise InputError("the schedule names a block that the file does not hold")
-    blocks = []
+    blocks: list[LazyBlock] = []
+    final_norm = take("final_norm", dtype, width) if "final_norm" in rest else None
     for index in range(count):
         block, prefix = {}, f"blocks.{index}."
-        if prefix + "q" in rest:
+        if prefix + "q" in rest or final_norm is not None:
             q = block["q"] = take(prefix + "q", dtype, None, None, width)
             block["k"] = take(prefix + "k", dtype, *q.shape)
             v = block["v"] = take(prefix + "v", dtype, len(q), None, width)
             block["o"] = take(prefix + "o", dtype, len(q), width, v.shape[1])
-        if prefix + "w1" in rest:
+        if prefix + "w1" in rest or final_norm is not None:
             block["w1"] = take(prefix + "w1", dtype, None, width)
             block["w2"] = take(prefix + "w2", dtype, width, len(block["w1"]))
+        if final_norm is not None:
+            block["up"] = take(prefix + "up", dtype, *block["w1"].shape)
+            block |= {part: take(prefix + part, dtype, width) for part in NORMS}
+            shapes = [[each[part].shape for part in ("q", "v", "w1")] for each in (block, *map(held, blocks[:1]))]
+            if shapes[0] != shapes[-1] or block["q"].shape != block["v"].shape or block["q"].shape[1] % 2:
+                raise InputError("a Llama's layers must have one shape, and its heads one even size")
         blocks.append(LazyBlock(block))
     if rest:
         raise InputError(f"the tensor {min(rest)!r} is no part of a model")
-    return Weights(embed, roles, role_embed, tuple(blocks), schedule, readout)
+    return Weights(embed, roles, role_embed, tuple(blocks), schedule, readout, final_norm)

@@ -401,6 +401,13 @@ class Circuit:
         return (max((item.end for item in self.body), default=0) + 1) // 2
 
     @property
+    def queries(self) -> tuple[Register, ...]:
+        """The register of the query, if each token has one. A Llama's comes after x, y and 1."""
+        if self.positions is not None:
+            return (self.positions.query,)
+        return self.registers[3:4] if self.registers[0].side is Side.ROW else ()
+
+    @property
     def passes(self) -> int:
         """About how often the checker executes a loop's step. Most rules execute it once a round."""
         each_step = RuleTag.STEP_BY_STEP, RuleTag.SQUARING, RuleTag.POWERS

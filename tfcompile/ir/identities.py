@@ -6,6 +6,7 @@ A value is *local* if it depends on its own row alone.
 import functools
 
 from tfcompile.ir import graph as g
+from tfcompile.ir.bilinear import Bilinear
 from tfcompile.ir.choices import Given
 from tfcompile.ir.estimates import Softmax
 from tfcompile.ir.linear import spread_matrix, zero
@@ -15,7 +16,7 @@ from tfcompile.ir.linear import spread_matrix, zero
 def is_local(node: g.Node) -> bool:
     if isinstance(node, g.One | g.Features | g.Label):
         return True
-    pointwise = isinstance(node, Given | g.Map | g.Product | g.Inner | Softmax)
+    pointwise = isinstance(node, Given | g.Map | g.Product | g.Inner | Softmax | Bilinear)
     return pointwise and node.per_row and all(is_local(atom) for form in node.operands for atom in form.atoms)
 
 

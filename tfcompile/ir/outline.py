@@ -25,8 +25,9 @@ def span(start: int, count: int) -> str:
 
 def channels(circuit: Circuit, names: Sequence[str] = ()) -> list[tuple[str, str, str]]:
     """`names` has one for each channel of the model, which may have more than the circuit."""
-    kinds = "shared" if circuit.positions is None else "per token", "per row"
-    added = [(str(channel), "per row", name) for channel, name in enumerate(names)][circuit.width :]
+    kinds = "per token" if circuit.queries else "shared", "per row"
+    runs = [list(run) for _, run in itertools.groupby(list(enumerate(names))[circuit.width :], lambda pair: pair[1])]
+    added = [(span(run[0][0], len(run)), kinds[not circuit.queries], run[0][1]) for run in runs]
     return [
         (span(circuit.offsets[register], register.channels), _KINDS.get(register.side) or kinds[register.per_row], name)
         for register, name in zip(circuit.registers, circuit.names, strict=False)

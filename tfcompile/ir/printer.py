@@ -11,6 +11,7 @@ from typing import TypeAlias
 from sympy import Expr
 
 from tfcompile.ir import graph as g
+from tfcompile.ir.bilinear import Bilinear
 from tfcompile.ir.causal import Diluted
 from tfcompile.ir.choices import Blend, Branch, Choice, Given, Stage, Test, When
 from tfcompile.ir.constants import UNIT, tidy
@@ -127,7 +128,7 @@ class Printer:
             return f"the {node.kind} of {self.name(node.choice)}"
         if isinstance(node, g.Mean) and node not in self.names:
             return f"the {self.definition(node)}"
-        if isinstance(node, g.Inner | g.Product) and node not in self.names:  # part of an expansion, in a decoder
+        if isinstance(node, g.Inner | g.Product | Bilinear) and node not in self.names:  # part of an expansion
             return self.definition(node)
         return self.names.get(node, "a value outside the graph")
 
@@ -172,6 +173,10 @@ class Printer:
     @definition.register
     def _(self, node: MatrixProduct) -> str:
         return f"{self.form(node.left, True)} @ {self.form(node.right, True)}"
+
+    @definition.register
+    def _(self, node: Bilinear) -> str:
+        return f"products({self.form(node.left)}; {self.form(node.right)})"
 
     @definition.register(g.Mean)
     @definition.register(g.Attend)

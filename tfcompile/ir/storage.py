@@ -10,7 +10,7 @@ from tfcompile.errors import InputError, Source
 from tfcompile.format import limits
 from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.records import Codec, Json, stored_as, tag_of
-from tfcompile.ir import causal, choices, estimates, matrices, solvers
+from tfcompile.ir import causal, choices, estimates, llama, matrices, solvers
 from tfcompile.ir import circuit as c
 from tfcompile.ir import graph as g
 from tfcompile.ir.curve import Curve, T
@@ -23,7 +23,7 @@ stored_as("Source", "file", "line", "text")(Source)  # here, since `errors` may 
 
 _TAGGED = {
     tag: kind
-    for module in (g, choices, estimates, matrices, solvers, c, causal)
+    for module in (g, choices, estimates, matrices, solvers, c, causal, llama)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, g.Node | c.Piece | c.Item) and (tag := tag_of(kind))
 }
@@ -140,7 +140,7 @@ def circuit_of(metadata: Metadata, graph: Graph) -> c.Circuit:
     reads = [*circuit.outputs, *(view.read for view in circuit.views)]
     used = {register for read in reads for register in read.atoms}.union(*(item.touches for item in circuit.body))
     used |= {register for _, register in circuit.outside} | {held.register for held in circuit.holdings}
-    used |= {circuit.positions.query, *circuit.positions.constants} if circuit.positions else set()
+    used |= {*circuit.queries, *(circuit.positions.constants if circuit.positions else ())}
     if len(circuit.registers) < 3 or not used <= set(circuit.registers) or circuit.width > len(metadata.channels):
         raise InputError("the circuit uses registers or channels that the model does not have")
     if any(not 0 <= view.start <= view.stop <= 2 * circuit.layers for view in circuit.views):

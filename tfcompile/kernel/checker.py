@@ -9,7 +9,7 @@ The argument has four steps, which `check` takes in order.
 3. The tensors compute the circuit. Their function is read from them, layer by layer, and compared with the circuit's.
    Their terms are no larger, and are rounded no more often, than the first step has charged.
 4. Nothing overflows, and no underflow is magnified, so the model of rounding applies. In a decoder, that includes the
-   tokens whose prefix breaks the assumptions.
+   tokens whose prefix breaks the assumptions. In a Llama, every norm passes the channels on unchanged.
 
 The first and the last step leave out the solver of a checked value. Its claim holds wherever the outputs are finite.
 """
@@ -24,8 +24,6 @@ from tfcompile.kernel.conclusions import Analysis, analyse
 from tfcompile.kernel.logic import precise
 from tfcompile.kernel.targets import TARGETS
 from tfcompile.kernel.weights.comparison import check_layers, check_readout
-from tfcompile.kernel.weights.finite import largest_anywhere
-from tfcompile.kernel.weights.overflow import check_finite, check_magnitudes
 
 
 @precise
@@ -51,7 +49,5 @@ def check(checkpoint: Checkpoint) -> tuple[Circuit, Analysis]:
     layers = check_layers(weights, reader, metadata.target.stride, charged, ignored)
     check_readout(weights, layout)
 
-    check_magnitudes(weights, analysis.execution.largest, metadata.target.causal)
-    if metadata.target.causal:
-        check_finite(weights, largest_anywhere(weights, layers, layout.one, metadata.assumptions))
+    target.check_sizes(weights, layers, layout, metadata.assumptions, analysis.execution.largest)
     return circuit, analysis

@@ -55,7 +55,7 @@ def rule_for(plan: Plan, loop: g.Loop, site: str) -> Rule[Any]:
 def run_circuit(circuit: Circuit, ranges: Ranges, tables: Tables) -> tuple[Machine, Execution]:
     """The registers at the end. At the start they hold x, y and 1, each rounded once, and else exactly 0."""
     inputs, flags = ranges.setting.graph.inputs, [register for _, register in circuit.outside]
-    queries = [circuit.positions.query] if circuit.positions else []
+    queries = circuit.queries
     if [register.index for register in circuit.registers] != list(range(len(circuit.registers))):
         raise CheckError("the circuit's registers are not numbered in order")
     if [(r.width, r.per_row) for r in circuit.registers[:3]] != [(node.width, node.per_row) for node in inputs]:
@@ -110,8 +110,8 @@ def _instructions(items: tuple[Item, ...]) -> Iterator[Repeat | list[Write]]:
 
 
 def _writes(machine: Machine, writes: list[Write]) -> tuple[Machine, Execution]:
-    in_heads, groups = TARGETS[machine.setting.target.name].in_heads, by_target(writes)
-    results = {target: written(machine, each, in_heads) for target, each in groups.items()}
+    in_target, groups = TARGETS[machine.setting.target.name].effect, by_target(writes)
+    results = {target: written(machine, each, in_target) for target, each in groups.items()}
     after = machine.holding({target: cell for target, (cell, _) in results.items()})
     roundings = {groups[target]: count for target, (_, count) in results.items()}
     return after, Execution(max((_size(after, target) for target in results), default=1.0), roundings)

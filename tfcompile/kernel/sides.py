@@ -10,25 +10,47 @@ from collections.abc import Iterable
 from tfcompile.errors import CheckError
 from tfcompile.ir import causal
 from tfcompile.ir import circuit as c
+from tfcompile.ir.llama import Adopt, Polynomial
 from tfcompile.ir.registers import Side
 
 _CAUSAL = causal.Limited, causal.TurnedProduct, causal.Compose, causal.Gather, causal.Rescale
+_GATED = Polynomial, Adopt
 
 
 def check_encoder(circuit: c.Circuit, n: int) -> None:
     """An encoder has none of a decoder's parts."""
-    writes = (item for item in c.descend(circuit.body) if isinstance(item, c.Write))
-    foreign = any(isinstance(write.piece, _CAUSAL) or write.identity is not None for write in writes)
+    foreign = any(isinstance(write.piece, _CAUSAL + _GATED) or write.identity is not None for write in _writes(circuit))
     if foreign or circuit.positions is not None or any(register.side for register in circuit.registers):
         raise CheckError("the circuit is a decoder's, and the model is an encoder")
 
 
 def check_decoder(circuit: c.Circuit, n: int) -> None:
+    """A decoder has the constants of its positions, and none of a Llama's pieces."""
+    if circuit.positions is None or any(isinstance(write.piece, _GATED) for write in _writes(circuit)):
+        raise CheckError("the circuit is an encoder's or a Llama's, and the model is a decoder")
+    _check_reads(circuit, n)
+
+
+def check_llama(circuit: c.Circuit, n: int) -> None:
+    """A Llama has only plain means, copies, curves and products. It has no branches, masks or columns."""
+    served = c.Average, c.Clear, c.Activation, c.Estimate, *_GATED
+    for write in _writes(circuit):
+        if type(write.piece) not in served or write.unit is not None or write.identity is not None:
+            raise CheckError(f"{write.label} is no piece that a Llama computes")
+    columns = any(register.side is Side.COLUMN for register in circuit.registers)
+    if circuit.positions is not None or circuit.outside or columns or not circuit.queries:
+        raise CheckError("the circuit is not a Llama's")
+    _check_reads(circuit, n)
+
+
+def _writes(circuit: c.Circuit) -> list[c.Write]:
+    return [item for item in c.descend(circuit.body) if isinstance(item, c.Write)]
+
+
+def _check_reads(circuit: c.Circuit, n: int) -> None:
     """Every read is of a register that the reading token holds on the right side."""
-    if circuit.positions is None:
-        raise CheckError("the circuit is an encoder's, and the model is a decoder")
     (x, y, one), flags = circuit.registers[:3], {flag for _, flag in circuit.outside}
-    held = (x.side, y.side, circuit.positions.query.side) == (Side.ROW, Side.ROW, Side.QUERY)
+    held = (x.side, y.side, circuit.queries[0].side) == (Side.ROW, Side.ROW, Side.QUERY)
     if not held or any(r.per_row and r.side is None and r not in flags for r in circuit.registers):
         raise CheckError("a per-row register of a decoder is on no side, or on the wrong one")
     if any(register.side is Side.COLUMN and register.copies != n for register in circuit.registers):

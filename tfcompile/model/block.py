@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from tfcompile.format.llama import NORMS
 from tfcompile.format.sparse import Sparse, held, sparse
 from tfcompile.format.weights import Array
 from tfcompile.model.changes import Original, has_hooks
@@ -14,15 +15,17 @@ from tfcompile.model.unmade import Entries, Unmade, unmade
 
 ROOM = 2**24  # entries in one intermediate tensor
 CACHED = 2**18  # softmax passes over its scores several times, so they should stay in the cache
-PARTS = ("q", "k", "v", "o", "w1", "w2")
-POINTS = ("pattern", "attention", "middle", "neurons", "mlp")
+PARTS = ("q", "k", "v", "o", "w1", "w2", "up", *NORMS)
+_OF_HEADS = ("queries", "keys", "values", "pattern", "results")
+POINTS = (*_OF_HEADS, "attention", "middle", "neurons", "mlp")
 
 
 class Block(nn.Module):
     """Its input and output are the residual stream, (sequences, tokens, width). `block["q"]` is a weight.
 
-    `pattern` (sequences, heads, tokens, tokens), `attention` (what the heads add), `middle` (the stream after that),
-    `neurons` and `mlp` (what they add) pass their input on, for hooks to read or replace. `middle` alone runs always.
+    Its `POINTS` pass their input on, for hooks to read or replace. `queries`, `keys`, `values`, `pattern` and `results`
+    (what each head adds) are (sequences, heads, tokens, ·). Then come `attention` (what all heads add), `middle` (the
+    stream after that), `neurons` and `mlp` (what they add). `middle` alone runs always.
     """
 
     def __init__(
@@ -36,7 +39,8 @@ class Block(nn.Module):
         else:
             for part, array in weights.items():
                 self.register_parameter(part, frozen(array))
-        self.pattern, self.attention, self.middle, self.neurons, self.mlp = (nn.Identity() for _ in range(5))
+        self.queries, self.keys, self.values, self.pattern, self.results = (nn.Identity() for _ in _OF_HEADS)
+        self.attention, self.middle, self.neurons, self.mlp = (nn.Identity() for _ in range(4))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """`Module.to` and its kin convert the entries alone. Shared memory needs the very parameters."""
@@ -71,22 +75,32 @@ class Block(nn.Module):
 
     def _attend(self, h: Tensor) -> Tensor:
         (count, length), (heads, rank), readers = h.shape[:2], self["q"].shape[:2], h.shape[1]
-        if not (whole := is_observed(self.pattern)):
+        if not (whole := any(is_observed(getattr(self, point)) for point in _OF_HEADS)):
             room = CACHED if self.softmax and h.is_cpu else ROOM
             readers = max(1, min(length, max(room // (count * length), 32), ROOM // (count * length)))
             heads = max(1, room // (count * length * max(readers, rank, self["v"].shape[1])))
         total = torch.zeros_like(h)
         for q, k, v, o in zip(*(self[part].split(heads) for part in "qkvo"), strict=True):
             queries, keys, values = (torch.einsum("btd,hrd->bhtr", h, matrix) for matrix in (q, k, v))
+            queries, keys, values = *self._placed(self.queries(queries), self.keys(keys)), self.values(values)
             parts = enumerate(queries.split(readers, dim=2))
             mixed = [self._mixed(part @ keys.mT, values, whole, i * readers) for i, part in parts]
+            if is_observed(self.results):
+                return self.results(torch.einsum("bhts,hds->bhtd", mixed[0], o)).sum(dim=1)  # type: ignore[no-any-return]
             total = total + torch.einsum("bhts,hds->btd", torch.cat(mixed, dim=2), o)
         return total
+
+    def _placed(self, queries: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """The queries and keys as their positions change them."""
+        return queries, keys
 
     def _mixed(self, scores: Tensor, values: Tensor, shown: bool, first: int) -> Tensor:
         """The scores are those of the attending tokens from `first` on."""
         seen: Tensor | int = scores.shape[-1]
-        if self.causal:
+        if self.causal and self.softmax:
+            later = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu(first + 1)
+            scores = scores.masked_fill(later, -torch.inf)
+        elif self.causal:
             scores = scores.tril(first)
             seen = torch.arange(first + 1, first + 1 + scores.shape[-2], device=scores.device)[:, None]
         if not (self.softmax or shown):  # dividing last is cheaper
@@ -95,12 +109,17 @@ class Block(nn.Module):
         return pattern @ values
 
     def _mlp(self, h: Tensor) -> Tensor:
-        w1, w2 = self["w1"], self["w2"]
-        rows = [h] if is_observed(self.neurons) else h.flatten(0, 1).split(max(1, ROOM // len(w1)))
-        return torch.cat([self.neurons(torch.relu(part @ w1.T)) @ w2.T for part in rows]).view(h.shape)
+        w2 = self["w2"]
+        rows = [h] if is_observed(self.neurons) else h.flatten(0, 1).split(max(1, ROOM // w2.shape[1]))
+        return torch.cat([self.neurons(self._fired(part)) @ w2.T for part in rows]).view(h.shape)
+
+    def _fired(self, h: Tensor) -> Tensor:
+        return torch.relu(h @ self["w1"].T)
 
 
-BLOCK = Original(Block, "forward", "__getitem__", "__contains__", "_normed", "_attend", "_mixed", "_mlp")
+BLOCK = Original(
+    Block, "forward", "__getitem__", "__contains__", "_normed", "_attend", "_placed", "_mixed", "_mlp", "_fired"
+)
 POINT = Original(nn.Identity, "forward")
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tfcompile.format.targets import TargetSpec
 from tfcompile.format.weights import Array, Weights
 from tfcompile.model.block import ROOM, Block, block_within
+from tfcompile.model.llama import LlamaBlock, rms_norm
 from tfcompile.model.precision import full_precision
 from tfcompile.model.unmade import plain_tensors
 from tfcompile.progress import progress
@@ -27,6 +28,11 @@ def tokens(x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
     return torch.cat([torch.cat([x, queries], dim=1), labels], dim=2)
 
 
+def blocks_of(weights: Weights, target: TargetSpec, layer_norm: bool) -> nn.ModuleList:
+    kind, settings = LlamaBlock if target.llama else Block, (target.softmax, layer_norm, weights.size, target.causal)
+    return nn.ModuleList(kind(block, *settings) for block in weights.blocks)
+
+
 @dataclass(frozen=True)
 class DenseEngine:
     embed: Tensor
@@ -36,17 +42,17 @@ class DenseEngine:
     readout: Tensor
     at_once: bool  # hooks and replaced modules see all sequences in one call
     causal: bool = False
+    final_norm: Tensor | None = None  # of a Llama
 
     @staticmethod
     def of(weights: Weights, target: TargetSpec, device: torch.device) -> "DenseEngine":
         """For weights without LayerNorm, and without a model."""
         with plain_tensors():
-            blocks = nn.ModuleList(Block(b, target.softmax, False, weights.size, target.causal) for b in weights.blocks)
+            blocks = blocks_of(weights, target, False).to(device)
             arrays = weights.embed, weights.role_embed[weights.roles], weights.readout
             embed, constants, readout = (torch.tensor(array, device=device) for array in arrays)
-        return DenseEngine(
-            embed, constants, blocks.to(device), weights.schedule.tolist(), readout, False, target.causal
-        )
+            norm = None if weights.final_norm is None else torch.tensor(weights.final_norm, device=device)
+        return DenseEngine(embed, constants, blocks, weights.schedule.tolist(), readout, False, target.causal, norm)
 
     def length(self, rows: int) -> int:
         """The number of tokens for a context of so many rows."""
@@ -97,14 +103,20 @@ class DenseEngine:
         chunks = self._chunks(len(x) * queries.shape[1], x)
         streams = self._ends((sequences(x, y, queries, chosen) for chosen in chunks), len(chunks))
         with full_precision(x.device):
-            return torch.cat([h[:, -1] @ self.readout.T for h in streams]).view(*queries.shape[:2], -1)
+            return torch.cat([self._read(h[:, -1]) for h in streams]).view(*queries.shape[:2], -1)
 
     def prefixes(self, x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
         """A decoder's readout at every token, (batch, rows, outputs), each of which has its own query."""
         chunks = self._chunks(len(x), x)
         streams = self._ends(((x[chosen], y[chosen], queries[chosen]) for chosen in chunks), len(chunks))
         with full_precision(x.device):
-            return torch.cat([h @ self.readout.T for h in streams])
+            return torch.cat([self._read(h) for h in streams])
+
+    def _read(self, h: Tensor) -> Tensor:
+        return (h if self.final_norm is None else rms_norm(h, self.final_norm)) @ self.readout.T
+
+    def _layer(self, index: int, h: Tensor) -> Tensor:
+        return self.blocks[index](h)  # type: ignore[no-any-return]
 
     def _chunks(self, count: int, x: Tensor) -> Sequence[Tensor]:
         length = self.length(x.shape[1])
@@ -116,7 +128,7 @@ class DenseEngine:
             for inputs in chunks:
                 h = self.embedded(*inputs)
                 for index in self.schedule:
-                    h = self.blocks[index](h)
+                    h = self._layer(index, h)
                     advance(1)
                 yield h
 

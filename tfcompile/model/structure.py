@@ -7,6 +7,7 @@ from typing import Any
 from tfcompile.errors import InputError
 from tfcompile.format.checkpoint import Metadata
 from tfcompile.model.block import BLOCK, POINT, POINTS
+from tfcompile.model.llama import LLAMA_BLOCK
 
 _LABELS = ("program", "source", "params", "channels", "heads", "table")  # neither a run nor a bound depends on them
 
@@ -15,7 +16,7 @@ def replaced(blocks: Iterable[Any], metadata: Metadata) -> str | None:
     """The first block that does not compute what its weights and the metadata say."""
     settings = {"softmax": metadata.target.softmax, "layer_norm": metadata.layer_norm, "causal": metadata.target.causal}
     for index, block in enumerate(blocks):
-        if difference := BLOCK.difference(block):
+        if difference := (LLAMA_BLOCK if metadata.target.llama else BLOCK).difference(block):
             return f"blocks[{index}]{difference}"
         for name, setting in settings.items():
             if getattr(block, name) != setting:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,22 +14,26 @@ from torch import Tensor, nn
 
 from tfcompile.errors import InputError
 from tfcompile.format import checkpoint as files
+from tfcompile.format import folder, limits
 from tfcompile.format.arguments import shown
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array, Weights
 from tfcompile.model import bound, edits, prefixes, state_dicts, structure
-from tfcompile.model.block import PARTS, Block, block_within, frozen, weight_of
+from tfcompile.model.block import PARTS, block_within, frozen, weight_of
 from tfcompile.model.certificate import Certificate
 from tfcompile.model.changes import Original, has_hooks, is_followed
-from tfcompile.model.dense import DenseEngine
+from tfcompile.model.dense import DenseEngine, blocks_of
 from tfcompile.model.effective import effective
 from tfcompile.model.engines import AnyEngine
+from tfcompile.model.flow import TooLarge
 from tfcompile.model.inputs import Batch, prepare
 from tfcompile.model.precision import full_precision, supported
 from tfcompile.model.snapshot import Held, Snapshot
 from tfcompile.model.unmade import plain_tensors, unmade
 
 if TYPE_CHECKING:
+    import networkx as nx
+
     from tfcompile.model.check import Check
     from tfcompile.model.probes import Activations
     from tfcompile.model.values import Values
@@ -57,14 +62,15 @@ class Transformer(nn.Module):
                 f"a model is built from a checkpoint, not {shown(checkpoint)}", "use tfc.compile or tfc.load"
             )
         weights, self.metadata = checkpoint.weights, checkpoint.metadata
-        settings = self.metadata.target.softmax, self.metadata.layer_norm, weights.size, self.causal
         with plain_tensors():
             self.embed, self.role_embed = frozen(weights.embed), frozen(weights.role_embed)
             self.readout = frozen(weights.readout)
             self.register_buffer("roles", torch.tensor(weights.roles, device="cpu"))
             self.register_buffer("schedule", torch.tensor(weights.schedule, device="cpu"))
-            self.blocks = nn.ModuleList(Block(block, *settings) for block in weights.blocks)
+            self.blocks = blocks_of(weights, self.metadata.target, self.metadata.layer_norm)
+            self.final_norm = None if weights.final_norm is None else frozen(weights.final_norm)
         self._built_with, self._built_blocks, self._kept = self.metadata, len(self.blocks), _Kept()
+        self._ablated: str | None = None  # the weights' fingerprint, if they only lack some of the compiled writes
 
     @property
     def assumptions(self) -> Assumptions:
@@ -72,7 +78,7 @@ class Transformer(nn.Module):
 
     @property
     def causal(self) -> bool:
-        """Whether it is a decoder, which takes any number of rows up to n."""
+        """Whether it is a decoder or a Llama, which takes any number of rows up to n."""
         return self.metadata.target.causal
 
     @property
@@ -182,10 +188,11 @@ class Transformer(nn.Module):
     def dense_engine(self) -> DenseEngine:
         with full_precision(self.device):
             embed, role_embed, readout = (effective(self, name) for name in ("embed", "role_embed", "readout"))
+            norm = effective(self, "final_norm")
         constants = role_embed[structure.roles(self.roles, len(role_embed), self._tokens)]
         order = structure.order(self.schedule, len(self.blocks), self._built_blocks)
         at_once = has_hooks(self.blocks) or self._change() is not None
-        return DenseEngine(embed, constants, self.blocks, order, readout, at_once, self.causal)
+        return DenseEngine(embed, constants, self.blocks, order, readout, at_once, self.causal, norm)
 
     def checkpoint(self) -> files.Checkpoint:
         return files.Checkpoint(
@@ -203,8 +210,25 @@ class Transformer(nn.Module):
 
     @property
     def head_groups(self) -> dict[str, list[tuple[int, int]]]:
-        """The (layer, head) pairs that write each value."""
-        return self._values.head_groups(self.weights())
+        """The (layer, head) pairs that write each value. It is empty once the model has been edited or trained."""
+        return self._values.head_groups(self.weights()) if self._is_known() else {}
+
+    def circuit(self) -> nx.DiGraph:
+        """The heads and MLPs on a path to the readout. An edge u → v says that v reads what u wrote."""
+        from tfcompile.model.circuits import circuit
+
+        if not self._is_known():
+            raise InputError("the model was edited or trained, so nothing says what its heads and neurons write")
+        return circuit(self.weights(), self.metadata, self._values)
+
+    def carried_circuit(self) -> bytes | None:
+        """The circuit as GraphML, for an export. There is none if the model was edited, or if it has too many edges."""
+        from tfcompile.model.circuits import circuit, graphml
+
+        with contextlib.suppress(TooLarge):
+            if self._is_known():
+                return graphml(circuit(self.weights(), self.metadata, self._values, limits.CARRIED))
+        return None
 
     def steps(self, name: str) -> list[range]:
         """The layers of each step of the loop that carries this value."""
@@ -229,14 +253,28 @@ class Transformer(nn.Module):
 
         return patterns(self.dense_engine(), self.batch(X, y, X_query), layer)
 
-    def ablate(self, name: str, layers: int | Iterable[int] | None = None, part: str = "both") -> Transformer:
-        """An uncertified copy in which these layers, or all, do not write this value: by "heads", "mlp" or "both"."""
-        writing = self._values.writing(name, layers, part)
-        edited = edits.silenced(self.checkpoint(), self._values.own_channels(name), writing, name)
-        return Transformer(edited).to(self.device)
+    def ablate(self, name: Any, layers: int | Iterable[int] | None = None, part: str = "both") -> Transformer:
+        """An uncertified copy in which these layers, or all, do not write this value: by "heads", "mlp" or "both".
+
+        In place of a value's name it takes a head, as (layer, head) or as a node of `circuit()`, or a list of those.
+        """
+        if isinstance(name, str) or not isinstance(name, Iterable):
+            writing = self._values.writing(name, layers, part)
+            edited = edits.silenced(self.checkpoint(), self._values.own_channels(name), writing, name)
+        elif layers is not None or part != "both":
+            raise InputError("layers and part go with a value's name, and a head has its own layer")
+        else:
+            edited = edits.without_nodes(self.checkpoint(), edits.nodes(name, self.weights()))
+        copy = Transformer(edited).to(self.device)
+        copy._ablated = edited.weights.fingerprint() if self._is_known() else None
+        return copy
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        files.write(self.checkpoint(), path)
+        """Writes a checkpoint: one file, or for a Llama a folder."""
+        if self.metadata.target.llama:
+            folder.write(self.checkpoint(), path, self.carried_circuit())
+        else:
+            files.write(self.checkpoint(), path)
 
     def extra_repr(self) -> str:
         return f"{self.metadata.program}: {self.layers} layers of width {self.width}"
@@ -271,6 +309,13 @@ class Transformer(nn.Module):
     def _tokens(self) -> int:
         return self.metadata.target.tokens(self.assumptions.n)
 
+    def _is_known(self) -> bool:
+        """Whether the compiler's names still say what the heads and neurons write."""
+        if self.metadata.circuit is None or self._change():
+            return False
+        found, built = self._snapshot().fingerprint, self._built_with
+        return found == self._ablated or built.fingerprint_with(found) == built.fingerprint
+
     def _most(self, part: str) -> int:
         blocks = map(block_within, self.blocks)
         return max((weight_of(block, part).shape[0] for block in blocks if block and part in block), default=0)
@@ -291,7 +336,7 @@ class Transformer(nn.Module):
     def _tensors(self) -> dict[str, Held]:
         """By the checkpoint's names. It is quicker than the state dict, which visits every hook point."""
         with full_precision(self.device), plain_tensors():
-            names = "embed", "role_embed", "readout", "roles", "schedule"
+            names = "embed", "role_embed", "readout", "roles", "schedule", *["final_norm"] * self.metadata.target.llama
             tensors: dict[str, Held] = {name: effective(self, name) for name in names}
             blocks: Iterable[Any] = self.blocks
             for index, block in enumerate(blocks):
@@ -318,14 +363,16 @@ _TRANSFORMER = Original(Transformer, "forward", "run", "prefixes", "run_prefixes
 def _is_differentiated(module: nn.Module) -> bool:
     """Whether autograd or torch.func follows a weight, or what one is computed from. It makes no block dense."""
     own = () if unmade(module) else module._parameters.values()
-    attributes = map(vars(module).get, (*PARTS, "embed", "role_embed", "readout"))
+    attributes = map(vars(module).get, (*PARTS, "embed", "role_embed", "readout", "final_norm"))
     tensors = (tensor for tensor in (*own, *module._buffers.values(), *attributes) if isinstance(tensor, Tensor))
     parts = (part for part in module._modules.values() if part is not None and type(part) is not nn.Identity)
     return any(map(is_followed, tensors)) or any(map(_is_differentiated, parts))
 
 
 def load(path: str | os.PathLike[str]) -> Transformer:
-    """Opens a checkpoint or a `torch` export. It believes the certificate while the tensors are unedited."""
+    """Opens a checkpoint, a Llama's folder or a `torch` export. It believes an unedited model's certificate."""
+    if folder.is_folder(path):
+        return Transformer(folder.read(path))
     return Transformer(state_dicts.read(path) if files.is_archive(path) else files.read(path))
 
 

@@ -1,6 +1,7 @@
 """Where and when a model holds each named value. Times count the half-layers that have run."""
 
 import difflib
+import functools
 import numbers
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ import numpy as np
 from tfcompile.errors import InputError
 from tfcompile.format.arguments import plain, shown
 from tfcompile.format.checkpoint import Metadata
+from tfcompile.format.sparse import sparse
 from tfcompile.format.weights import Array, Weights
 from tfcompile.ir.circuit import Register, Repeat, View, Write, descend
 from tfcompile.ir.linear import entries
@@ -22,7 +24,7 @@ _PARTS = {"heads": ("o",), "mlp": ("w2",), "both": ("o", "w2")}
 class Values:
     def __init__(self, metadata: Metadata, layers: int) -> None:
         self.target, self.width, self.layers = metadata.target, len(metadata.channels), layers
-        graph = graph_of(metadata)
+        graph, self._labels = graph_of(metadata), metadata.channels
         self.circuit = None if metadata.circuit is None else circuit_of(metadata, graph)
         self.named = {name for name, _ in graph.names}
         self.views: dict[str, list[View]] = {}
@@ -41,6 +43,24 @@ class Values:
 
     def times(self, view: View) -> range:
         return range(self.target.model_time(view.start), self.target.model_time(view.stop) + 1)
+
+    def held_in(self, channels: frozenset[int], time: int) -> tuple[str, ...]:
+        """The names of what these channels hold at this time, in the channels' order."""
+        held = ([name for name, times in self._holders[channel] if time in times] for channel in sorted(channels))
+        pairs = zip(held, sorted(channels), strict=True)
+        return tuple(dict.fromkeys(name for names, channel in pairs for name in names or [self._labels[channel]]))
+
+    @functools.cached_property
+    def _holders(self) -> dict[int, list[tuple[str, range]]]:
+        """For each channel, the values that are read from its register alone, with their times."""
+        found: dict[int, list[tuple[str, range]]] = defaultdict(list)
+        for view in self.circuit.views if self.circuit else ():
+            assert self.circuit is not None
+            varying = [r for r in view.read.atoms if r is not self.circuit.registers[2]] or view.read.atoms
+            for register in varying * (len(varying) == 1):
+                for channel in range(first := self.circuit.offsets[register], first + register.channels):
+                    found[channel].append((view.name, self.times(view)))
+        return found
 
     def matrix(self, view: View) -> Array:
         """(the value's width, the model's)."""
@@ -86,13 +106,12 @@ class Values:
         return found
 
     def head_groups(self, weights: Weights) -> dict[str, list[tuple[int, int]]]:
-        writes: list[Any] = [
-            block["o"].any(axis=2) if "o" in block else np.zeros((0, self.width)) for block in weights.blocks
-        ]
+        rows = [sparse(block)["o"].places[0] if "o" in block else np.zeros(0, int) for block in weights.blocks]
+        writes = [np.divmod(each, self.width) for each in rows]  # each weight's head and channel
         groups, order = {}, weights.schedule.tolist()
         for name in self.views:
             channels = self.channels(name)
-            heads = [np.flatnonzero(written[:, channels].any(axis=1)).tolist() for written in writes]
+            heads = [np.unique(head[np.isin(written, channels)]).tolist() for head, written in writes]
             layers = sorted(self.writing(name, part="heads")) if any(heads) else []
             groups[name] = [(layer, head) for layer in layers for head in heads[order[layer]]]
         return {name: group for name, group in groups.items() if group}

@@ -13,6 +13,7 @@ from tfcompile.errors import CertificationError, ToleranceError
 from tfcompile.format import limits
 from tfcompile.ir.causal import Limited
 from tfcompile.ir.circuit import Circuit, Write, descend
+from tfcompile.ir.llama import PEAK
 from tfcompile.ir.plan import Invariant, Plan, Table
 from tfcompile.kernel.analysis.setting import Setting
 from tfcompile.kernel.analysis.smooth import Smooth
@@ -122,13 +123,14 @@ def settle(fresh: Callable[[], Setting], circuit: Circuit, tables: Tables) -> tu
         before = masks
         masks = {site: 2.0 ** math.frexp(demand)[1] for (kind, site), demand in demands.items() if kind is Demand.MASK}
         masks = _with_room(masks, circuit) if setting.target.causal else masks
-        if setting.target.softmax:  # a larger mask costs accuracy, so the bound depends on the masks
+        if setting.target.paired:  # a larger mask costs accuracy, so the bound depends on the masks
             masks = {site: max(mask, before.get(site, 0) * (attempt > 8)) for site, mask in masks.items()}
             changed += [site for site, mask in masks.items() if mask != before.get(site)]
         if isinstance(tables, Builder) and tables.widened:
             tables.widened = False
         elif not changed:
             built = dict(tables.tables) if isinstance(tables, Builder) else {}
+            masks |= {PEAK: 2.0 ** math.frexp(analysis.execution.largest)[1]} if setting.target.llama else {}
             return replace(circuit, plan=Plan(masks, built, invariants, margins)), analysis
     default = "one step's rounding grows with the state, faster than the steps shrink it", "use float64, or fewer steps"
     unsettled = (found for found in findings.outcomes(analysis).values() if found.site in changed)

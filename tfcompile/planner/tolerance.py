@@ -15,6 +15,9 @@ from tfcompile.planner.floats import Estimates
 from tfcompile.planner.invariants import coarse
 
 DECISIONS = (Demand.MARGIN, Demand.TALLY, Demand.TEST)  # requirements that more steps and finer tables can meet
+# Stopping early errs by nearly its bound, and float32 rounds by about a thousandth of its own. So in a Llama, whose
+# tolerance rounding sets, loops that converge geometrically get only this share of the room.
+_THRIFT = 1 / 256
 
 
 class Trade:
@@ -41,6 +44,8 @@ class Trade:
             self.best[site] = int(grid[np.argmax(own <= own.min() * 1.01)])
             self.estimates.move({symbol: self.best[site]})
         self.floors = self.estimates.at({})
+        converges = not any(found.on_objective for found in analysis.conclusions)
+        self.thrift = _THRIFT if analysis.setting.target.llama and converges else 1.0
         self.floor = float(self.floors[: self.outputs].max())
 
     @property
@@ -62,14 +67,14 @@ class Trade:
 
     def first_fitting(self, eps: float, cases: Mapping[Bound, list[float]]) -> int | None:
         """The first case of other values for some bounds that takes no more than its share of what rounding leaves."""
-        share = 0.3 if self.tables or self.counts else 0.9
+        share = (0.3 if self.tables or self.counts else 0.9) * self.thrift
         found = self.estimates.at({bound: np.array(values) for bound, values in cases.items()})
         return next(iter(np.flatnonzero((found <= self.floors + self._room(eps) * share).all(axis=0)).tolist()), None)
 
     def choose(self, eps: float, share: float) -> tuple[dict[str, int], dict[str, float]]:
         """Spends `share` of what rounding leaves: on the loops, and on the tables half if there are any."""
         room = self._room(eps) * share
-        for_loops = room / (2 if self.tables else 1)
+        for_loops = room * self.thrift / (2 if self.tables else 1)
         for counts in self._proposals(for_loops):
             if (self._bounds(counts, {}) <= self.floors + for_loops).all():
                 break

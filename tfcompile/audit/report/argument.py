@@ -181,6 +181,8 @@ class _Writer:
         name = self.voice.text(written(first), first) + self._at(first)
         if first.lemma is lemmas.SINH:
             name = f"the softmax heads' departure from linear attention in {name}"
+        elif first.lemma is lemmas.SILU:
+            name = f"silu's departure from the ReLU in {name}"
         else:
             name = f"the write of {name}" if first.lemma else "the spread between the tokens' copies of the state"
         if len(part.sources) == 1:

@@ -4,6 +4,7 @@ from tfcompile.audit.report.numbers import in_full
 from tfcompile.audit.report.voice import Voice
 from tfcompile.audit.verification import Audit
 from tfcompile.certificates import findings
+from tfcompile.format.llama import OPEN, SILU_ROUNDINGS
 from tfcompile.ir import graph as g
 from tfcompile.ir import measure
 from tfcompile.ir.choices import CLEAN, Test, is_label
@@ -11,6 +12,14 @@ from tfcompile.ir.circuit import Write, descend
 from tfcompile.ir.premises import fewest_rows
 from tfcompile.ir.program import Assumed
 from tfcompile.kernel.rules.spectral import SPECTRAL
+
+_OF_A_LLAMA = [
+    "The identities that move shared values out of a mean, and the norm of a product's tensor. They are tested, and "
+    "not proved.",
+    f"That silu(t) is within {SILU_ROUNDINGS} roundings of its value or within 2⁻¹²⁰, and that silu({OPEN}) is {OPEN}.",
+    "That softmax is computed by its definition, with exp(0) = 1, and with the weight 0 for later tokens.",
+    "That rsqrt is exact at powers of 4, and within a few roundings elsewhere.",
+]
 
 
 def assumptions(audit: Audit, voice: Voice) -> list[str]:
@@ -73,6 +82,7 @@ def trusted(audit: Audit) -> list[str]:
         *["The count of roundings in the spectral rule's own floats. It is tested, and not proved."] * spectral,
         *["The identities that move shared values out of a mean's keys and values. They are tested, and not proved."]
         * any(isinstance(item, Write) and item.identity is not None for item in descend(audit.circuit.body)),
+        *_OF_A_LLAMA * audit.checkpoint.metadata.target.llama,
         "That the engine which runs the model computes the documented forward pass. It is tested, and not proved.",
         "That the program printed here is the one you mean. Names, column headers and source text are not checked.",
         "That the model runs in IEEE arithmetic of its own precision: TF32 and autocast void the bound.",

@@ -6,11 +6,11 @@ Keys and values must be *local*: a function of their own row alone. All else sta
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import ClassVar
 
 from tfcompile.compiler.lowering.pieces import by_heads, piece_of
-from tfcompile.compiler.lowering.scope import Last, Scope
-from tfcompile.errors import CertificationError
+from tfcompile.compiler.lowering.scope import Last
+from tfcompile.compiler.lowering.sided import SidedScope
 from tfcompile.ir import circuit as c
 from tfcompile.ir import graph as g
 from tfcompile.ir.causal import Compose, Gather, Limited, Rescale, TurnedProduct
@@ -25,18 +25,11 @@ _Products = tuple[tuple[Coefficient, c.Read, c.Read], ...]
 
 
 @dataclass
-class CausalScope(Scope):
-    """`shared.side` says where the per-row value that is being lowered is wanted."""
+class CausalScope(SidedScope):
+    """Each token attends to itself for the products of its own values."""
 
-    pools = False
-
-    def start(self) -> None:
-        shared, (x, y, one) = self.shared, self.shared.graph.inputs
-        for node, side in ((x, Side.ROW), (y, Side.ROW), (one, None), (x, Side.QUERY)):
-            with shared.at(side):
-                name = "query" if side is Side.QUERY else shared.printer.name(node)
-                self.held[single(node)] = self._register(node, name)
-        shared.side = Side.QUERY
+    called: ClassVar[str] = "a decoder"
+    remedy: ClassVar[str] = "a later token cannot change what an earlier one holds; compile it for the encoder"
 
     def positions(self) -> Positions:
         namer, n, gains = self.shared.namer, self.shared.graph.n, dict[g.Rows | None, c.Register]()
@@ -50,14 +43,6 @@ class CausalScope(Scope):
         columns = any(register.side is Side.COLUMN for register in namer.registers)
         marks = namer.register(1, True, "position's mark", side=Side.COLUMN, copies=n) if columns else None
         return Positions(self.held[single(self.shared.graph.inputs[0])], bits, gaps, marks, tuple(gains.items()))
-
-    def can_keep(self, form: g.Form) -> bool:
-        """A named value is kept at the query, which has no label."""
-        return not any(isinstance(node, g.Label) for node in g.walk([form], lambda node: node.per_row))
-
-    def named_in(self, form: g.Form) -> tuple[g.Form, Coefficient] | None:
-        found = super().named_in(form)
-        return None if found and found[0].per_row and self.shared.side is not Side.QUERY else found
 
     def adds_directly(self, node: g.Node) -> bool:
         if isinstance(node, g.Mean | g.Attend):
@@ -76,15 +61,6 @@ class CausalScope(Scope):
         curves += [(UNIT, c.Activation(None, rest, ""), None)] * bool(rest.terms)
         limited = [(register, gain, Limited(p.curve, p.argument, p.site, limit), form) for gain, p, form in curves]
         return [*heads, (register, UNIT, c.Clear(), None), *limited]
-
-    def hold(self, form: g.Form) -> c.Register:
-        with self.shared.at(self.shared.side if form.per_row or form is g.ONE else Side.QUERY):
-            return super().hold(form)
-
-    def _note(self, form: g.Form) -> None:
-        """A file can name only the graph's own nodes, and the terms of an expansion are none."""
-        if self.shared.side is not Side.COLUMN and self.shared.nodes.issuperset(form.atoms):
-            super()._note(form)
 
     def _read_atom(self, node: g.Node) -> c.Read:
         if self.shared.side is Side.COLUMN and is_score(node) and expanded(node) is not single(node):
@@ -119,11 +95,6 @@ class CausalScope(Scope):
             self._add(target, UNIT, node, None)
             return target
         return super()._computed(form)
-
-    def lower_loop(self, loop: g.Loop, wanted: g.Node) -> None:
-        if wanted.per_row and self.shared.side is not Side.QUERY:
-            self._refuse(loop, "a mean reads, at each row, the result of a loop")
-        super().lower_loop(loop, wanted)
 
     def piece_of(self, node: g.Node) -> c.Piece:
         if isinstance(node, g.Mean | g.Attend):
@@ -204,14 +175,6 @@ class CausalScope(Scope):
             self._refuse(reader, f"the key or the value {self.naming.form(form)} depends on other rows than its own")
         with self.shared.at(Side.ROW):
             return self.read(form)
-
-    def _refuse(self, node: g.Node, reason: str) -> NoReturn:
-        graph = self.shared.graph
-        users = (other for other in reversed(graph.nodes) if any(node in form.atoms for form in other.operands))
-        begun = (form.atoms[0] for form in reversed(self.shared.begun))
-        source = next(filter(None, map(graph.sources.get, (node, *begun, *users))), None)
-        hint = "a later token cannot change what an earlier one holds; compile it for the encoder"
-        raise CertificationError(f"a decoder cannot run this: {reason}", hint, source)
 
     @property
     def _everything(self) -> g.Rows:

@@ -42,7 +42,7 @@ def lower_loop(scope: Scope, loop: g.Loop) -> None:
         result = g.Result(loop, index)
         carried.append(scope.temporary(result, scope.shared.name(single(result)), scope.naming.name(result)))
         if start.terms:
-            copy = c.Activation(None, scope.read(start), "")
+            copy = scope.summed(start)
             scope.write(scope.earliest(copy), carried[-1], UNIT, copy, start)
     pool, pools = list[c.Register](), scope.pools and _may_need_pooling(loop)
     rounds, named = [], [len(scope.shared.namer.named)]
@@ -113,7 +113,7 @@ def _update(scope: Scope, update: _Update, register: c.Register, uses: Counter[g
     elif keep != 1 or own is not register:
         writes.append((register, UNIT, c.Clear(), None))
         writes += [(register, keep, c.Activation(None, single(own), ""), single(update.state))] if keep != 0 else []
-    return writes + ([(register, UNIT, c.Activation(None, scope.read(rest), ""), rest)] if rest.terms else [])
+    return writes + ([(register, UNIT, scope.summed(rest), rest)] if rest.terms else [])
 
 
 def _pool(scope: Scope, state: g.State, register: c.Register, beside: c.Piece) -> c.Synchronize | None:

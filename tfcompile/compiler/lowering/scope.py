@@ -16,6 +16,7 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.choices import Branch, Given, Stage, innermost
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.linear import Coefficient, single
+from tfcompile.ir.llama import Polynomial
 from tfcompile.ir.naming import Naming
 from tfcompile.ir.printer import Printer
 from tfcompile.ir.program import Graph
@@ -130,6 +131,10 @@ class Scope:
     def piece_of(self, node: g.Node) -> c.Piece:
         return self.shared.piece_of(node, self)
 
+    def summed(self, form: g.Form) -> c.Piece:
+        """The neurons that add up a form's terms."""
+        return c.Activation(None, self.read(form), "")
+
     def lower_loop(self, loop: g.Loop, wanted: g.Node) -> None:
         self.shared.lower_loop(self, loop)
 
@@ -190,7 +195,7 @@ class Scope:
 
     def _computed(self, form: g.Form) -> c.Register:
         node = form.atoms[0]
-        piece = self.piece_of(node) if form is single(node) else c.Activation(None, self.read(form), "")
+        piece = self.piece_of(node) if form is single(node) else self.summed(form)
         return self._stored(piece, form, self.shared.name(form), self.naming.form(form))
 
     def enter(self, loop: g.Loop | None, phase: int) -> None:
@@ -289,6 +294,8 @@ class Scope:
             label = f"{'clear' if isinstance(piece, c.Clear) else 'update'} {self.shared.namer.labels[target]}"
         elif type(piece) is c.Activation and piece.curve is None:
             label = f"copy {printer.form(form)}"
+        elif isinstance(piece, Polynomial) and form is not single(node):
+            label = f"add up {printer.form(form)}"
         elif isinstance(piece, c.Synchronize):
             label = f"pool the copies of {printer.form(form)}"
         elif isinstance(piece, c.Gate):

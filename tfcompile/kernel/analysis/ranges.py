@@ -14,6 +14,7 @@ from sympy import Expr
 
 from tfcompile.errors import CheckError
 from tfcompile.ir import graph as g
+from tfcompile.ir.bilinear import Bilinear
 from tfcompile.ir.causal import Diluted
 from tfcompile.ir.choices import Blend, Choice, Given, Test, When, is_label
 from tfcompile.ir.constants import ZERO, greatest
@@ -240,6 +241,8 @@ class Ranges:
             sides = self.directional_rms(score.key, node.rows), self.directional_rms(node.value, node.rows)
             matrix = self.derivation.apply(lemmas.MEAN, *sides, about=about, by=DEFINITION)
             return best(size, self.derivation.times(matrix, self.rms(score.query, rows), about))
+        if isinstance(node, Bilinear):
+            return best(size, self._of_bilinear(node, self.rms(node.left, rows), about))
         if isinstance(node, Given):
             return best(size, self.rms(node.value, rows))
         if isinstance(node, g.Inner) and not node.right.per_row:
@@ -334,6 +337,8 @@ class Ranges:
                 return ball(size, span, terms)
             case MatrixProduct():  # in the Frobenius norm
                 return ball(derivation.apply(lemmas.PRODUCT, self.size(node.left), self.size(node.right), about=about))
+            case Bilinear():
+                return ball(self._of_bilinear(node, self.size(node.left), about))
             case Diluted():
                 return ball(self.size(node.value))
             case g.Pairing():
@@ -354,6 +359,10 @@ class Ranges:
                 each = derivation.define("S", above(arb(most).log() * node.x.width), meaning)
                 return ball(setting.coordinates(node.width, each, about), hull(0, each.value))
         return self.unknown(node)
+
+    def _of_bilinear(self, node: Bilinear, left: Bound, about: str) -> Bound:
+        factors = self.derivation.apply(lemmas.PRODUCT, left, self.size(node.right), about=about)
+        return self.derivation.times(self.setting.tensor_norm(node), factors, about)
 
     def _of_blend(self, candidates: Iterable[g.Form], about: str) -> Range:
         parts = [self.of(form) for form in candidates]

@@ -12,6 +12,7 @@ from tfcompile.errors import CertificationError
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.targets import RELU, TargetSpec
 from tfcompile.ir import graph as g
+from tfcompile.ir.bilinear import Bilinear, squared_norm
 from tfcompile.ir.constants import ZERO
 from tfcompile.ir.linear import Coefficient, Matrix
 from tfcompile.ir.printer import CachingPrinter
@@ -72,6 +73,10 @@ class Setting:
             self._gains[coefficient] = self.derivation.constant(norm)
         return self._gains[coefficient]
 
+    def tensor_norm(self, node: Bilinear) -> Bound:
+        """Bounds the norm of the product of two unit vectors, also with the magnitudes of all entries."""
+        return self.derivation.constant(_root(squared_norm(node.tensor, node.left.width, node.right.width)))
+
     def _matrix_norm(self, matrix: Matrix) -> Expr:
         """The lesser of the Frobenius norm and Schur's bound."""
         rows: dict[int, Expr] = defaultdict(lambda: ZERO)
@@ -80,10 +85,7 @@ class Setting:
             rows[i] += abs(entry)
             columns[j] += abs(entry)
         schur = sympy.Max(*set(rows.values())) * sympy.Max(*set(columns.values()))
-        square = min(schur, sympy.Add(*(entry**2 for _, _, entry in matrix.entries)), key=self.number)
-        if square.free_symbols or square == 1:
-            return sympy.sqrt(square)
-        return sympy.Rational(above(evaluate(sympy.Pow(square, sympy.S.Half, evaluate=False), {})))
+        return _root(min(schur, sympy.Add(*(entry**2 for _, _, entry in matrix.entries)), key=self.number))
 
     def number(self, formula: Expr) -> float:
         """An upper bound on a constant."""
@@ -101,3 +103,10 @@ class Setting:
         except (CertificationError, Unmet) as error:
             error.source = error.source or self.graph.sources.get(node)
             raise
+
+
+def _root(square: Expr) -> Expr:
+    """Rounded up, unless it is a formula."""
+    if square.free_symbols or square == 1:
+        return sympy.sqrt(square)
+    return sympy.Rational(above(evaluate(sympy.Pow(square, sympy.S.Half, evaluate=False), {})))

@@ -36,6 +36,7 @@ class Effect:
     terms: Expr | int
     exact: bool = False  # an empty register receives it without rounding
     diluted: bool = False  # the form is one `Diluted`, and the error and the terms shrink with its share
+    ramps: Bound | None = None  # of a curve: Σ|weight| over the ReLUs of its heavier side
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def _through(machine: Machine, curve: Curve | None, inside: Effect, site: str) -
         derivation.weighted([(built.weight, inside.magnitude), (derivation.unit, offset)], f"the terms of {name}"),
         inside.depth,
         built.count,
+        ramps=built.weight,
     )
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tfcompile.errors import CheckError
 from tfcompile.ir import graph as g
-from tfcompile.ir.circuit import Average, Consensus, Estimate, Synchronize, Weight
+from tfcompile.ir.circuit import Average, Consensus, Estimate, Read, Synchronize, Weight
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.estimates import ConsensusPoint, Estimated
 from tfcompile.ir.linear import single
@@ -29,13 +29,19 @@ def synchronize(piece: Synchronize, machine: Machine, anywhere: bool) -> Effect:
 
 def consensus(piece: Consensus, machine: Machine, anywhere: bool) -> Effect:
     """From here on the exact value is the mean of the stored copies. Its distance from the value is their error."""
-    node, derivation = ConsensusPoint(machine.form(piece.value), piece.rows), machine.derivation
+    form = as_exact(ConsensusPoint(machine.form(piece.value), piece.rows), piece.value, machine)
+    return replace(_of_copies(piece, machine, anywhere), form=form, error=machine.derivation.zero)
+
+
+def as_exact(node: ConsensusPoint, read: Read, machine: Machine) -> g.Form:
+    """Gives the node the range of what the read computes."""
+    derivation = machine.derivation
     if machine.ranges.level >= 0 or machine.ranges.knows(node):
         raise CheckError(f"{machine.setting.printer.name(node)} is computed more than once")
-    distance, about = machine.error(piece.value, True), f"the norm of {machine.text(piece.value)}, as computed"
+    distance, about = machine.error(read, True), f"the norm of {machine.text(read)}, as computed"
     machine.ranges.learn(node, ball(derivation.total(machine.ranges.size(node.value), distance, about=about)))
     machine.ranges.learn(g.form(node) - node.value, ball(distance))
-    return replace(_of_copies(piece, machine, anywhere), form=single(node), error=derivation.zero)
+    return single(node)
 
 
 def estimate(piece: Estimate, machine: Machine, anywhere: bool) -> Effect:

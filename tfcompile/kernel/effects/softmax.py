@@ -20,6 +20,8 @@ from tfcompile.kernel.weights.roundings import softmax_head_depth
 
 def in_softmax(piece: Piece, machine: Machine, anywhere: bool, linear: Effect) -> Effect:
     """The effect of a piece by softmax heads, from its effect by linear attention."""
+    if not piece.attends:
+        return linear
     derivation, setting, name = machine.derivation, machine.setting, machine.setting.printer.form(linear.form)
     sink, tau = sink_score(setting.graph.n, setting.dtype), loudness(setting.graph.n, setting.dtype)
     rows, quiet = (derivation.constant(c) for c in (2 * setting.n.constant, setting.u.constant * sympy.exp(sink)))

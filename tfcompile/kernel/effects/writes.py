@@ -14,7 +14,8 @@ from tfcompile.ir.constants import greatest
 from tfcompile.ir.graph import Form
 from tfcompile.ir.identities import expanded
 from tfcompile.ir.linear import row_length, single
-from tfcompile.kernel.effects import causal, core, estimates, selection
+from tfcompile.ir.llama import Adopt, Polynomial
+from tfcompile.kernel.effects import causal, core, estimates, llama, selection
 from tfcompile.kernel.effects.core import Effect
 from tfcompile.kernel.effects.machine import Cell, Machine, Spread
 from tfcompile.kernel.logic import best
@@ -41,12 +42,14 @@ EFFECTS: Mapping[type[c.Piece], Callable[[Any, Machine, bool], Effect]] = {
     Compose: causal.compose,
     Gather: causal.gather,
     Rescale: causal.rescale,
+    Polynomial: llama.polynomial,
+    Adopt: llama.adopt,
 }
-# What a target's heads add to the effect of a piece of attention.
-InHeads = Callable[[c.Piece, Machine, bool, Effect], Effect]
+# What a target's heads and neurons add to the effect of a piece.
+InTarget = Callable[[c.Piece, Machine, bool, Effect], Effect]
 
 
-def written(machine: Machine, writes: Sequence[c.Write], in_heads: InHeads) -> tuple[Cell, Expr]:
+def written(machine: Machine, writes: Sequence[c.Write], in_target: InTarget) -> tuple[Cell, Expr]:
     """The register after writes that all read the machine as it was; and the most roundings that a term may have."""
     derivation, unit, target = machine.derivation, machine.derivation.unit, writes[0].target
     clears, old = [write for write in writes if isinstance(write.piece, c.Clear)], machine.cell(target)
@@ -60,7 +63,7 @@ def written(machine: Machine, writes: Sequence[c.Write], in_heads: InHeads) -> t
     magnitudes = [(derivation.constant(1 + len(clears)), machine.magnitude(single(target), target.per_row))]
     branches = set() if old == machine.empty(target) else {old.branch}
     for write in (write for write in writes if write not in clears):
-        found, branch = _effect(machine, write, in_heads)
+        found, branch = _effect(machine, write, in_target)
         if found.exact:
             if len(writes) > 1 or old != machine.empty(target) or write.gain != 1:
                 raise CheckError(f"{write.label} needs a register to itself")
@@ -100,12 +103,11 @@ def _restated(machine: Machine, form: Form, writes: Sequence[c.Write], branch: B
     return form
 
 
-def _effect(machine: Machine, write: c.Write, in_heads: InHeads) -> tuple[Effect, Branch | None]:
+def _effect(machine: Machine, write: c.Write, in_target: InTarget) -> tuple[Effect, Branch | None]:
     piece, anywhere = write.piece, write.target.per_row
     try:
         found = EFFECTS[type(piece)](piece, machine, anywhere)
-        found = in_heads(piece, machine, anywhere, found) if piece.attends else found
-        return found, selection.branch_of(machine, write)
+        return in_target(piece, machine, anywhere, found), selection.branch_of(machine, write)
     except CertificationError as error:
         error.source = error.source or write.source
         raise

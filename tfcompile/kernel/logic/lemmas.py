@@ -144,6 +144,20 @@ COSH = Lemma(
     given=_EXPONENTIALS,
     shows=(p + q) * A / 2 <= BOUND,
 )
+SILU = Lemma(
+    "silu as a ReLU",
+    "silu(K·t)/K is within 0.28/K of relu(t). ReLUs of the total weight A on each side then err by 2A times that.",
+    (A, k),
+    2 * A * k * sympy.Rational(28, 100),
+    # With k = 1/K and s = K·|t|, one ReLU errs by k·s/(1 + p). p is exp(s), which exceeds its Taylor polynomial.
+    given=(
+        s >= 0,
+        p >= sum(s**i / sympy.factorial(i) for i in range(7)),
+        Eq(q * (1 + p), s),
+        Abs(r) <= 2 * A * k * q,
+    ),
+    shows=Abs(r) <= BOUND,
+)
 _BENT = (alpha <= s, s <= beta, least * s <= q, q <= most * s)  # s is mean ⟨z, v⟩², and q weighs it by slopes
 LEAST_CURVATURE = Lemma(
     "least curvature",

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from tfcompile.format.llama import SILU_ROUNDINGS
 from tfcompile.kernel.analysis.sinks import loudness, sink_score
 from tfcompile.kernel.weights.algebra import Vector
 
@@ -54,6 +55,28 @@ def softmax_head_depth(n: int, dtype: str, terms: int, rank: int, tokens: Any) -
     total = EXP_ROUNDINGS + tokens + 2  # the sinks' sum, and the rows' share of it
     # A reciprocal and the product with it; the stored v and its sum; the sum over tokens; the stored o and its product.
     return weight + total + 2 + (1 + terms) + tokens + 2
+
+
+def uniform_head_depth(n: Any, value_terms: int) -> Any:
+    """For a Llama's head whose scores are all 0.
+
+    Besides the sums over the tokens and within the value, it counts the stored v and o, the product with o, the
+    reciprocal of the position, and two products with that.
+    """
+    return n + value_terms + 6
+
+
+def copy_depth(up_terms: int) -> int:
+    """For a Llama's neuron whose gate is exactly open: the sum in up, two stored weights, and the product with down."""
+    return up_terms + 3
+
+
+def gated_depth(gate_terms: int, up_terms: int) -> int:
+    """For any other neuron of a Llama.
+
+    The gate counts three times: two neurons read it, and silu's slope is below 1.1.
+    """
+    return 3 * (gate_terms + 1) + SILU_ROUNDINGS + 1 + copy_depth(up_terms)
 
 
 def by_channel(terms: Iterable[tuple[int, Vector]]) -> dict[int, int]:
