@@ -14,7 +14,7 @@ from sympy import Expr
 
 from tfcompile.errors import CertificationError
 from tfcompile.ir import graph as g
-from tfcompile.ir.bilinear import Tensor, bilinear, tensor_of
+from tfcompile.ir.bilinear import Bilinear, Tensor, bilinear, tensor_of
 from tfcompile.ir.constants import UNIT, ZERO
 from tfcompile.ir.curve import T
 from tfcompile.ir.identities import is_local
@@ -96,7 +96,7 @@ def _terms(value: g.Form, level: int) -> _Terms:
     steady = (value - shared).only(lambda atom: level >= 0 and level not in atom.free)
     terms = [_alone(steady)] * bool(steady.terms) + [_alone(shared)] * bool(shared.terms)
     for atom, c in value - shared - steady:
-        if level < 0 and is_local(atom):
+        if level < 0 and is_local(atom) and not isinstance(atom, Bilinear):  # so that means share their products
             parts = [_alone(g.form(atom))]
         elif (tensor := tensor_of(atom)) is not None:
             parts = _product(atom, tensor, *(_terms(form, level) for form in atom.operands))

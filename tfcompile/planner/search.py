@@ -32,7 +32,7 @@ from tfcompile.planner.advice import in_a_loop
 from tfcompile.planner.balls import finer
 from tfcompile.planner.causes.growth import magnifying
 from tfcompile.planner.causes.kernels import adding_up
-from tfcompile.planner.causes.obstacles import Blocked, Obstacle, TooFewSteps, TooSlow
+from tfcompile.planner.causes.obstacles import Blocked, Obstacle, TooFewSteps, TooSlow, has_finer_type
 from tfcompile.planner.effort import Effort
 from tfcompile.planner.invariants import Builder, coarse, imagined, settle
 from tfcompile.planner.knots import TooManyKnots
@@ -291,7 +291,7 @@ class _Search:
         setting, node = self.problem.setting(), needed.subject
         loop = in_a_loop(findings.outcomes(self.trade.analysis).values(), setting, self.most)
         more = f"; {loop.cause}" if loop else ""
-        also = "narrow the assumptions" + " or use float64" * (float(setting.u) > 1e-10)
+        also = "narrow the assumptions" + " or use float64" * has_finer_type(setting)
         if isinstance(node, Choice):
             cause = f"the margin {float(node.margin):.3g} is too small for the rounding of the losses"
             enough = 4 * float(node.margin) * least / float(needed.large)
@@ -338,6 +338,8 @@ class _Search:
         if found := in_a_loop(loops, analysis.setting, self.most, unconverged):
             return found
         dtype = "float32" if float(analysis.setting.u) > 1e-10 else "float64"
-        hint = "use float64, or raise eps" if dtype == "float32" else "raise eps, or narrow the assumptions"
+        hint = (
+            "use float64, or raise eps" if has_finer_type(analysis.setting) else "raise eps, or narrow the assumptions"
+        )
         cause = f"rounding in {dtype} may reach {max(shares.rounding, trade.floor):.3g}"
         return Obstacle(cause + ", and grows with the knots that a finer table needs" * bool(trade.tables), hint)

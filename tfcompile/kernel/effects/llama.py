@@ -18,20 +18,20 @@ from tfcompile.ir import graph as g
 from tfcompile.ir.bilinear import Bilinear
 from tfcompile.ir.constants import UNIT
 from tfcompile.ir.estimates import ConsensusPoint
-from tfcompile.ir.linear import row_length
+from tfcompile.ir.linear import row_length, single
 from tfcompile.ir.llama import Adopt, Polynomial
 from tfcompile.ir.separation import separated
 from tfcompile.kernel.effects.core import Effect, activation, product_error
 from tfcompile.kernel.effects.estimates import as_exact
 from tfcompile.kernel.effects.machine import Machine, terms_in
 from tfcompile.kernel.logic import TENSORS, lemmas
-from tfcompile.kernel.weights.roundings import copy_depth, gated_depth, uniform_head_depth
+from tfcompile.kernel.weights.roundings import copy_depth, gated_depth, sum_depth, uniform_head_depth
 
 
 def polynomial(piece: Polynomial, machine: Machine, anywhere: bool) -> Effect:
     """Each product errs by the product rule, times the norm of its tensor."""
     derivation, setting, unit, rest = machine.derivation, machine.setting, machine.derivation.unit, piece.rest
-    form, depths, terms = machine.form(rest), [copy_depth(terms_in(rest))], 1
+    form, depths, terms = machine.form(rest), [copy_depth(sum_depth(terms_in(rest)))], 1
     errors, magnitudes = [(unit, machine.error(rest, True))], [(unit, machine.magnitude(rest, True))]
     for gain, tensor, left, right in piece.products:
         node = Bilinear(tensor, machine.form(left), machine.form(right))
@@ -43,7 +43,7 @@ def polynomial(piece: Polynomial, machine: Machine, anywhere: bool) -> Effect:
         )
         computed = machine.magnitude(left, True), machine.magnitude(right, True)
         magnitudes.append((factor, derivation.apply(lemmas.PRODUCT, *computed, about=about)))
-        depths.append(gated_depth(terms_in(left), terms_in(right)))
+        depths.append(gated_depth(_depth(left), _depth(right)))
         terms += 2 * row_length(tensor) * row_length(gain)
     if piece.meaning is not None:
         if separated(piece.meaning) is not form:
@@ -56,6 +56,10 @@ def polynomial(piece: Polynomial, machine: Machine, anywhere: bool) -> Effect:
         derivation.weighted(magnitudes, f"the terms of {name}"),
     )
     return Effect(form, error, machine.no_spread, magnitude, max(depths), terms)
+
+
+def _depth(read: c.Read) -> int:
+    return sum_depth(terms_in(read), len(read.atoms) == 1 and read is single(read.atoms[0]))
 
 
 def _refuse_straightened(form: g.Form, machine: Machine) -> None:
@@ -95,5 +99,5 @@ def in_llama(piece: c.Piece, machine: Machine, anywhere: bool, effect: Effect) -
         effect,
         error=derivation.total(effect.error, gap, about=f"the error of {name}, by silu"),
         magnitude=derivation.total(effect.magnitude, gap, about=f"the terms of {name}, by silu"),
-        depth=gated_depth(terms_in(piece.argument) + 1, 1),
+        depth=gated_depth(sum_depth(terms_in(piece.argument) + 1), sum_depth(1)),
     )

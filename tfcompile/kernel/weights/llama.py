@@ -24,7 +24,7 @@ from tfcompile.kernel.weights.algebra import ONE, Head, Layer, Neuron, Vector, o
 from tfcompile.kernel.weights.layout import Layout
 from tfcompile.kernel.weights.meaning import Mean, Meaning
 from tfcompile.kernel.weights.reader import NO_MASK, Block, Reader
-from tfcompile.kernel.weights.roundings import by_channel, copy_depth, gated_depth, uniform_head_depth
+from tfcompile.kernel.weights.roundings import by_channel, copy_depth, gated_depth, sum_depth, uniform_head_depth
 
 _Unit = tuple[Vector, Vector, fmpq]  # factor·silu(gate)·up
 _ROOT = fmpq(1, int(SHARPNESS**0.5))  # 1/K is split evenly between up and down
@@ -100,6 +100,10 @@ def _both(gate: Vector, up: Vector, width: int) -> Vector:
     return Vector(gate | {width + channel: weight for channel, weight in up.items()})
 
 
+def _depth(row: Vector) -> int:
+    return sum_depth(len(row), [abs(weight) for weight in row.values()] == [1])
+
+
 class LlamaReader(Reader):
     """One block is one layer of the circuit. Every weight that is not 0 must belong to the circuit or to a decoy."""
 
@@ -148,5 +152,5 @@ class LlamaReader(Reader):
             else:
                 neurons.append(Neuron(_both(gate, up, layout.width), direction, f"neuron {index}"))
                 copies = gate == {layout.one: OPEN}
-                terms.append((copy_depth(len(up)) if copies else gated_depth(len(gate), len(up)), direction))
+                terms.append((copy_depth(_depth(up)) if copies else gated_depth(_depth(gate), _depth(up)), direction))
         return neurons, terms

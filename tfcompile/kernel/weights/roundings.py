@@ -66,17 +66,22 @@ def uniform_head_depth(n: Any, value_terms: int) -> Any:
     return n + value_terms + 6
 
 
-def copy_depth(up_terms: int) -> int:
-    """For a Llama's neuron whose gate is exactly open: the sum in up, two stored weights, and the product with down."""
-    return up_terms + 3
+def copy_depth(up: int) -> int:
+    """For a Llama's neuron whose gate is exactly open, and whose up has this depth. Down is stored, and multiplies."""
+    return up + 2
 
 
-def gated_depth(gate_terms: int, up_terms: int) -> int:
-    """For any other neuron of a Llama.
+def gated_depth(gate: int, up: int) -> int:
+    """For any other neuron of a Llama, whose gate and up have these depths.
 
     The gate counts three times: two neurons read it, and silu's slope is below 1.1.
     """
-    return 3 * (gate_terms + 1) + SILU_ROUNDINGS + 1 + copy_depth(up_terms)
+    return 3 * gate + SILU_ROUNDINGS + 1 + copy_depth(up)
+
+
+def sum_depth(terms: int, plain: bool = False) -> int:
+    """For a sum of channels with stored weights. One channel with the weight ±1 is `plain`, and is not rounded."""
+    return 0 if plain else terms + 1
 
 
 def by_channel(terms: Iterable[tuple[int, Vector]]) -> dict[int, int]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tfcompile.errors import Source, ToleranceError
+from tfcompile.kernel.analysis.setting import Setting
 from tfcompile.kernel.logic.arithmetic import Overflow
 from tfcompile.kernel.rules.rule import Outcome
 
@@ -30,3 +31,8 @@ class Blocked(Overflow):
     def __init__(self, obstacle: Obstacle, loops: tuple[Outcome, ...] = ()) -> None:
         super().__init__(obstacle.cause, obstacle.hint, obstacle.source)
         self.kind, self.loops = obstacle.kind, loops
+
+
+def has_finer_type(setting: Setting) -> bool:
+    """Whether the model is in float32, and could be in float64."""
+    return float(setting.u) > 1e-10 and not setting.target.llama

@@ -5,7 +5,7 @@ from tfcompile.ir import graph as g
 from tfcompile.kernel.analysis.ranges import Range, Ranges, ball
 from tfcompile.kernel.analysis.setting import Setting
 from tfcompile.planner.causes.growth import is_ruled, without_rule
-from tfcompile.planner.causes.obstacles import Obstacle
+from tfcompile.planner.causes.obstacles import Obstacle, has_finer_type
 
 
 class _Wide(Ranges):
@@ -34,4 +34,4 @@ def by_error(source: Source | None, setting: Setting) -> Obstacle | None:
             )
     cause = "this function is smooth on its exact argument, but cannot be bounded within that argument's error"
     hint = "assume the argument further from the function's pole, or narrow the other assumptions"
-    return Obstacle(cause, hint + ", or use float64" * (float(setting.u) > 1e-10), source) if curves else None
+    return Obstacle(cause, hint + ", or use float64" * has_finer_type(setting), source) if curves else None
