@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 import tfcompile as tfc
 from support import models
 from tfcompile.audit.report.render import FORMATS, render
-from tfcompile.experiments.plotting import own_settings
+from tfcompile.interop.plotting import own_settings
 from tfcompile.testing import claim_errors
 
 X, Y = np.array([[0.3, -0.5], [0.8, 0.1], [-0.2, 1e-170], [0.4, 0.6]]), np.array([1.0, 0, 0, 1])

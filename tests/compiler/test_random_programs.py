@@ -13,13 +13,15 @@ from tfcompile import testing
         *({}, {"functions": "heads"}, {"dtype": "float32"}, {"optimize": True}),
         {"attention": "softmax", "reuse": False},
         *({"target": "decoder"} | more for more in ({}, {"dtype": "float32"}, {"optimize": True, "reuse": False})),
+        *({"target": "llama"} | more for more in ({}, {"optimize": True, "reuse": False})),
     ],
-    ids=lambda options: "-".join(options),
+    ids=lambda options: "-".join(str(value) if key == "target" else key for key, value in options.items()),
 )
 @settings(max_examples=2 * settings().max_examples, phases=[Phase.generate])  # shrinking would take minutes
 @given(trees=random_trees.programs(), assume=testing.assumptions(max_k=2), data=st.data())
 def test_both_engines_stay_within_the_certificate(options, trees, assume, data):
-    trees = random_trees.for_a_decoder(trees) if "target" in options else trees
+    adapted = {"decoder": random_trees.for_a_decoder, "llama": random_trees.for_a_llama}
+    trees = adapted.get(options.get("target"), tuple)(trees)
     try:
         eps = data.draw(st.sampled_from([0.1, 1e-3]))
         model, eps = random_programs.compiled(trees, eps, assume=assume, **options)

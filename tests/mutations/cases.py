@@ -6,6 +6,8 @@ A fixed number of steps comes with their size. An open size is by definition the
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import sympy
+
 import tfcompile as tfc
 from support.models import shipped
 
@@ -41,11 +43,16 @@ def columns(data: tfc.Data) -> Any:
     return data.x @ data.mean(score * tfc.relu(score) * data.x)
 
 
+def squashed(data: tfc.Data) -> Any:
+    return tfc.apply(sympy.tanh, data.x @ data.mean(data.y * data.x))
+
+
 def determinant(data: tfc.Data) -> Any:
     return tfc.log_det(data, [0.5])[0]
 
 
 SOFTMAX, OPTIMIZE, DECODER = {"attention": "softmax"}, {"optimize": True}, {"target": "decoder"}
+LLAMA = {"target": "llama"}
 CASES = {
     "ridge": Case(shipped("ridge"), {"intercept": True}, options={"eps": 1e-6}),
     "ridge, softmax": Case(shipped("ridge"), {"intercept": True}, options=SOFTMAX),
@@ -74,4 +81,9 @@ CASES = {
     "decoder, branch": Case(shipped("adaptive"), options=DECODER),
     "decoder, columns": Case(columns, options=DECODER),
     "decoder, powers": Case(shipped("ridge"), {"lam": 0.003}, SLOW, DECODER | OPTIMIZE),
+    "llama, ridge": Case(shipped("ridge"), {"intercept": True}, options=LLAMA),
+    "llama, lasso": Case(shipped("lasso"), {"steps": 5, "eta": 0.5}, options=LLAMA | {"decoys": 2}),
+    "llama, products": Case(products, options=LLAMA),
+    "llama, tables": Case(squashed, options=LLAMA),
+    "llama, powers": Case(shipped("ridge"), options=LLAMA | OPTIMIZE),
 }

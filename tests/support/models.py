@@ -16,7 +16,7 @@ PROGRAMS = ("least_squares", "ridge", "lasso", "elastic_net", "nonnegative", "lo
 SELECTORS = ("ridge_holdout", "ridge_cv", "mixed_noise", "adaptive", "confident", "link_selection")
 IN_THE_CORE = ("heavy_ball", "gd_plus_plus", "newton", "kernel_descent", "two_layer_network")
 IN_A_DECODER = (*PROGRAMS, "heavy_ball", "ridge_cv", "adaptive", "confident")
-_OPTIONS = "functions", "optimize", "attention", "reuse", "target"
+_OPTIONS = "functions", "optimize", "attention", "reuse", "target", "decoys", "seed"
 SMALL = tfc.Assumptions(d=3, n=8, x_norm=1.5, y_abs=2, spectrum=(0.1, 1.2), w_norm=1)
 PAPER = tfc.Assumptions(d=20, n=40, x_norm=8, y_abs=6, spectrum=(0.02, 3.5), w_norm=3)
 
@@ -39,6 +39,10 @@ def small(name, assume=SMALL, eps=1e-2, **params):
 
 def decoder(name, **params):
     return small(name, target="decoder", **params)
+
+
+def llama(name, eps=0.1, **params):
+    return small(name, eps=eps, target="llama", **params)
 
 
 def sequence(model, seed=0):

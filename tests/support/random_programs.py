@@ -311,7 +311,7 @@ def is_refusal(error):
 def worst_ratio(trees, model, example):
     """Of error to bound, on both engines; and the interpreter must agree with the direct reading too."""
     ratios, x_norm = [0.0], model.assumptions.x_norm
-    for engine in ("fast", "dense")[model.metadata.attention == "softmax" :]:
+    for engine in ("fast", "dense")[model.metadata.target.paired :]:
         found = errors(trees, x_norm, example, model.run(*example, engine=engine), model.certificate.margin)
         own = testing.claim_errors(model, *example, engine=engine)
         for name, error in found.items():

@@ -104,3 +104,22 @@ def for_a_decoder(tree):
     if isinstance(tree, tuple | list):
         return type(tree)(map(for_a_decoder, tree))
     return "even" if tree == "first" else tree
+
+
+def for_a_llama(tree):
+    """With all rows in every mean, and with sums in place of choices. Inside a mean, no function bends its argument."""
+
+    def changed(tree, averaged):
+        if not isinstance(tree, tuple | list) or not tree:
+            return "all" if tree in ("first", "odd", "even") else tree
+        kind = tree[0] if isinstance(tree[0], str) else None
+        if kind in ("select", "when"):
+            return changed(("add", *tree[2][:2]), averaged)
+        if averaged and kind in ("clip", "relu", "abs", "apply", "softmax", "settle", "max", "divide"):
+            return changed(tree[1], averaged)
+        if kind in ("descent", "attend"):
+            tree = (kind, tree[1], "linear", *tree[3:]) if kind == "descent" else tree[:4]
+        averaged |= kind in ("mean", "outer", "attend", "descent", "linear")
+        return type(tree)(changed(part, averaged) for part in tree)
+
+    return changed(tree, False)

@@ -36,6 +36,7 @@ class Audit:
     analysis: Analysis
     evidence: Evidence
     sha256: str | None = None  # of the file, if the model was read from one
+    of_folder: bool = False
 
     def __repr__(self) -> str:
         """A derivation shares its steps, so written out in full it would never end."""
@@ -65,7 +66,9 @@ def verify(model: "str | os.PathLike[str] | files.Checkpoint | Transformer") -> 
         raise CheckError(f"the graph or the circuit is malformed ({type(error).__name__}: {error})") from None
     _compare(stored, expected)
     _compare_enclosures(stored, analysis)
-    return Audit(checkpoint, circuit, analysis, derived, digest)
+    return Audit(
+        checkpoint, circuit, analysis, derived, digest, isinstance(model, str | os.PathLike) and folder.is_folder(model)
+    )
 
 
 def _digest(path: "str | os.PathLike[str]") -> str:

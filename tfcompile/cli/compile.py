@@ -75,8 +75,8 @@ def command(
     style = Style.of(dtype, attention, functions, reuse, target)
     shortest = prefixes.check_min_rows(min_rows, True) if style.causal else None
     given = options.stated(d, n, x_norm, y_abs, spectrum, w_norm) | ({} if k is None else {"k": k})
-    for source in (like, Path(program.rpartition(":")[0])):
-        options.keep(source, output)
+    for source in (like, Path(file) if (file := program.rpartition(":")[0]) else None):
+        options.keep(source, output, style.target.spec.llama)
     if columns is not None:
         build = partial(build, assume=given, headroom=headroom)
         model = compile_like(build, function, values, columns, standardize, drop_missing)

@@ -139,7 +139,13 @@ def stated(d: Any, n: Any, x_norm: Any, y_abs: Any, spectrum: Any, w_norm: Any) 
     return {name: value for name, value in given.items() if value is not None}
 
 
-def keep(source: Path | None, output: Path) -> None:
-    """Refuses, before the work, an output that cannot be written or that is this input."""
-    if file_to_write(output).exists() and source is not None and os.path.isfile(source) and output.samefile(source):
+def keep(source: Path | None, output: Path, folder: bool = False) -> None:
+    """Refuses, before the work, an output that cannot be written or that is this input. `folder` is for a Llama."""
+    inputs = [] if source is None else [source]
+    if folder or any(map(os.path.isdir, inputs)):
+        from tfcompile.format.folder import FILES, to_write
+
+        inputs += [given / name for given in inputs for name in FILES]
+    exists = (to_write(output) if folder else file_to_write(output)).exists()
+    if exists and any(os.path.exists(given) and output.samefile(given) for given in inputs):
         raise InputError(f"-o {output} would overwrite an input")

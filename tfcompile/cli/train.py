@@ -53,6 +53,8 @@ def command(
     )
     one_of("target", "encoder" if target is None else target, KINDS)
     regime = replace(chosen.regime, **_given(steps=steps, batch=batch, rate=lr, seed=seed))
+    if start is None and target == "llama":
+        raise InputError("a Llama is trained from compiled weights", "give one with --from")
     if start is None:
         on = tasks.task(task, chosen.d if d is None else d, chosen.n if n is None else n)
         model = random_model(
@@ -61,10 +63,10 @@ def command(
     elif shape:
         raise InputError(f"--{min(shape).replace('_', '-')} is for random weights, and --from gives a model")
     else:
-        for ending in ("", ".log.csv", ".state"):
-            options.keep(start, Path(f"{output}{ending}"))
         model = load(start).untie()
-        if target is not None and is_causal(target) != model.causal:
+        for ending in ("", ".log.csv", ".state"):
+            options.keep(start, Path(f"{output}{ending}"), model.metadata.target.llama and not ending)
+        if target not in (None, model.metadata.target.kind):
             raise InputError(f"{start} is no {target}, and training does not change that", "leave --target out")
         on = tasks.task(task, model.assumptions.d if d is None else d, model.assumptions.n if n is None else n)
         regime = replace(regime, rate=training.SETTINGS["paper"].regime.rate if lr is None else lr)

@@ -14,6 +14,7 @@ from tfcompile.compiler.resolve import sketch
 from tfcompile.errors import Error
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array
+from tfcompile.ir.graph import form
 from tfcompile.ir.interpreter import prefixes as in_prefixes
 from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program
@@ -61,6 +62,11 @@ def for_program(
     assumed = replace(gaussian(*sizes, [count for each in counts for count in each.tolist()]), **given)
     if "spectrum" not in given and assumed.spectrum and assumed.spectrum[0] * assumed.d > assumed.x_norm**2:
         assumed = replace(assumed, spectrum=None)  # rows this short are not Gaussian
+    plain = all(features is form(graph.inputs[0]) for features, _ in graph.fits)
+    if "spectrum" not in given and min_rows is not None and plain and assumed.spectrum:
+        low, high = assumed.spectrum
+        if high > (most := assumed.x_norm**2):  # the tail bound for a few rows says less than x_norm does
+            assumed = replace(assumed, spectrum=(low, _shown(1.01 * most)) if low else None)
     if "w_norm" in given:
         return assumed
     d = min(assumed.d, _FEATURES)

@@ -14,8 +14,8 @@ from matplotlib.patches import Patch
 from tfcompile.audit.convergence import Convergence
 from tfcompile.errors import InputError
 from tfcompile.experiments.evaluation import RATE, Score
-from tfcompile.experiments.plotting import label, own_settings
 from tfcompile.format.files import write_whole
+from tfcompile.interop.plotting import label, own_settings
 
 COLOURS = {"compiled": "#b4451f", "edited": "#c98a1b", "trained": "#1f5fa8", "baseline": "#9aa2ad"}
 _FLOOR = 1e-4  # of a logarithmic axis

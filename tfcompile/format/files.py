@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tfcompile.errors import InputError
@@ -66,17 +66,21 @@ def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
-def write_folder(path: str | os.PathLike[str], contents: Mapping[str, bytes | None], mark: str) -> None:
-    """Writes these files, and removes those without content. Other files stay.
-
-    It replaces files only in a folder that has the file `mark`, which shows that they are ours.
-    """
+def folder_to_write(path: str | os.PathLike[str], names: Iterable[str], mark: str) -> Path:
+    """Refuses to replace any of these files, unless the folder has the file `mark`, which shows that they are ours."""
     with _access(path, "write"):
         target = Path(os.path.realpath(path))
-        if target.exists() and not target.is_dir():
-            raise InputError(f"cannot write {path}: it is a file, and this model is saved as a folder")
-        if (taken := [name for name in contents if (target / name).exists()]) and not (target / mark).exists():
+        target.parent.stat()
+        if not os.fspath(path) or (target.exists() and not target.is_dir()):
+            raise InputError(f"cannot write {path}: this model is saved as a folder, and that is none")
+        if (taken := [name for name in names if (target / name).exists()]) and not (target / mark).exists():
             raise InputError(f"cannot write {path}: it holds a {taken[0]} that tfcompile did not write")
+    return target
+
+
+def write_folder(path: str | os.PathLike[str], target: Path, contents: Mapping[str, bytes | None]) -> None:
+    """Writes these files to what `folder_to_write` gave, and removes those without content. Other files stay."""
+    with _access(path, "write"):
         partial = (target if target.exists() else target.parent) / f".{secrets.token_hex(8)}.partial"
         try:
             partial.mkdir()
@@ -87,8 +91,9 @@ def write_folder(path: str | os.PathLike[str], contents: Mapping[str, bytes | No
                 partial.rename(target)
                 return
             for name, content in contents.items():
-                (target / name).unlink(missing_ok=True) if content is None else os.replace(
-                    partial / name, target / name
-                )
+                if content is None:
+                    (target / name).unlink(missing_ok=True)
+                else:
+                    os.replace(partial / name, target / name)
         finally:
             shutil.rmtree(partial, ignore_errors=True)

@@ -16,7 +16,7 @@ import safetensors.numpy
 from tfcompile.errors import InputError
 from tfcompile.format import checkpoint as files
 from tfcompile.format import limits, llama
-from tfcompile.format.files import first_bytes, write_folder
+from tfcompile.format.files import first_bytes, folder_to_write, write_folder
 from tfcompile.format.sparse import Sparse, held, sparse
 from tfcompile.format.weights import Array, Weights
 
@@ -74,9 +74,14 @@ def _flat(part: str, tensor: Array) -> Array:
     return tensor.reshape(-1, tensor.shape[-1]) if part in "qkv" else tensor
 
 
+def to_write(path: str | os.PathLike[str]) -> Path:
+    """Refuses what can be seen to fail, so that long work need not come first."""
+    return folder_to_write(path, (*FILES, GRAPH), OURS)
+
+
 def write(checkpoint: files.Checkpoint, path: str | os.PathLike[str], graph: bytes | None = None) -> None:
     """`graph` is the circuit as GraphML."""
-    weights = checkpoint.weights
+    weights, target = checkpoint.weights, to_write(path)
     ours = {"metadata": json.loads(files.metadata_text(checkpoint.metadata)), "schedule": weights.schedule.tolist()}
     contents = {
         TENSORS: safetensors.numpy.save(tensors(weights), {"format": "pt"}),
@@ -84,7 +89,7 @@ def write(checkpoint: files.Checkpoint, path: str | os.PathLike[str], graph: byt
         OURS: json.dumps(ours, separators=(",", ":")).encode(),
         GRAPH: graph,
     }
-    write_folder(path, contents, OURS)
+    write_folder(path, target, contents)
 
 
 def digest(path: str | os.PathLike[str]) -> str:

@@ -7,10 +7,11 @@ from tfcompile.errors import InputError
 from tfcompile.format.files import file_to_write, write_whole
 from tfcompile.interop import lens, notes, onnx_graph
 from tfcompile.model import state_dicts
+from tfcompile.model.pairs import warn_of_pairs
 from tfcompile.model.transformer import Transformer
 
 _WRITERS: dict[str, Callable[[Transformer], bytes]] = {
-    "torch": lambda model: state_dicts.to_bytes(model.checkpoint()),
+    "torch": lambda model: state_dicts.to_bytes(model.checkpoint(), notes.carried(model)),
     "onnx": onnx_graph.to_bytes,
     "transformer-lens": lens.to_bytes,
 }
@@ -23,4 +24,5 @@ def export(model: Transformer, path: str | os.PathLike[str], to: str) -> dict[st
     if not isinstance(to, str) or to not in _WRITERS:
         raise InputError(f"there is no format {to!r}; they are {', '.join(_WRITERS)}")
     write_whole(file_to_write(path), _WRITERS[to](model))
+    warn_of_pairs(model, 3)
     return notes.of(model, to)

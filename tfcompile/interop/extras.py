@@ -8,6 +8,7 @@ from tfcompile.errors import MissingExtra
 _EXTRAS = {  # by module: the extra, and what it installs
     "onnx": ("onnx", "onnx onnxruntime"),
     "sklearn": ("sklearn", '"scikit-learn>=1.6"'),
+    "transformers": ("transformer-lens", '"transformer-lens>=4,<5"'),
     "transformer_lens": ("transformer-lens", '"transformer-lens>=4,<5"'),
 }
 

@@ -1,11 +1,11 @@
-"""Softmax models in TransformerLens, as native bridges.
+"""Softmax encoders and Llamas in TransformerLens. An encoder becomes a native bridge, whose positions hold the roles.
 
-A bridge takes a float input as the tokens' embeddings, and adds its position embedding, which holds the roles here.
+TransformerLens patches and decomposes by token ids. So each distinct token of the data gets a row in the embedding.
 """
 
 import functools
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,44 +13,78 @@ import torch
 from torch import Tensor
 
 from tfcompile.errors import InputError
-from tfcompile.format import limits
+from tfcompile.format import folder, limits
 from tfcompile.format.weights import Array
 from tfcompile.interop import notes
 from tfcompile.interop.extras import require
 from tfcompile.model.dense import sequences, tokens
+from tfcompile.model.pairs import warn_of_pairs
 from tfcompile.model.precision import full_precision
 from tfcompile.model.transformer import Transformer, require_model
 from tfcompile.model.unmade import plain_tensors
 
+_SOURCES = "transformer_lens.model_bridge.sources"
 _SCALE = 2.0  # a bridge divides its scores, and refuses to divide by 1; q makes up for this power of two exactly
 
 
 @dataclass(frozen=True)
 class Lens:
-    """`bridge(inputs)[:, -1]` holds the outputs, the prediction first. Its weights are frozen, like the model's."""
+    """`bridge(inputs)[:, -1]` starts with the outputs, the prediction first. Its weights are frozen."""
 
     bridge: Any
     model: Transformer
+    _ids: dict[bytes, int] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def channels(self) -> dict[str, list[int]]:
         return self.model.channels
 
     def inputs(self, X: Any, y: Any, X_query: Any) -> Tensor:
-        """(sequences, n + 1, width), with a sequence for each query of each data set; standardized if need be."""
-        batch, embed = self.model.batch(X, y, X_query), self.model.dense_engine().embed
-        chosen = torch.arange(len(batch.x) * batch.queries.shape[1], device=embed.device)
-        with full_precision(embed.device):
-            return tokens(*sequences(batch.x, batch.y, batch.queries, chosen)).to(embed) @ embed.T
+        """Token ids (sequences, tokens) of this bridge, with a sequence for each query of each data set."""
+        embedded, table = self.embeddings(X, y, X_query).detach(), self.bridge.embed.original_component
+        rows, ids, new = embedded.flatten(0, 1), list[int](), list[int]()
+        for place, row in enumerate(map(np.ndarray.tobytes, rows.cpu().numpy())):
+            if row not in self._ids:
+                self._ids[row] = len(table.weight) + len(new)
+                new.append(place)
+            ids.append(self._ids[row])
+        if new:
+            with plain_tensors():
+                grown = torch.cat([table.weight.detach(), rows[new].to(table.weight)])
+                table.weight, table.num_embeddings = torch.nn.Parameter(grown, table.weight.requires_grad), len(grown)
+        return torch.tensor(ids, dtype=torch.int64, device=table.weight.device).view(embedded.shape[:2])
+
+    def embeddings(self, X: Any, y: Any, X_query: Any) -> Tensor:
+        """The same tokens as vectors (sequences, tokens, width), which the bridge takes too. They carry gradients."""
+        batch, engine = self.model.batch(X, y, X_query), self.model.dense_engine()
+        chosen = torch.arange(len(batch.x) * batch.queries.shape[1], device=engine.embed.device)
+        x, labels, queries = sequences(*batch.typed(engine.dtype), chosen)
+        if self.model.causal:
+            return engine.embedded(x, labels, queries)
+        with full_precision(engine.embed.device):
+            return tokens(x, labels, queries) @ engine.embed.T
 
 
 def to_transformer_lens(model: Transformer) -> Lens:
+    """The bridge is in evaluation mode."""
     config, state = _converted(model)
+    warn_of_pairs(model, 3)
     bridges = require("transformer_lens.model_bridge", "a TransformerLens bridge")
     with torch.random.fork_rng(devices=[]), torch.device("cpu"), plain_tensors():  # it draws weights first
-        bridge = bridges.TransformerBridge.boot_native(config, dtype=config["dtype"], device=model.device)
-        bridge.load_state_dict(state)
-    return Lens(bridge.requires_grad_(False), model)
+        if model.metadata.target.llama:
+            bridge = _llama(config, state, model.device)
+        else:
+            bridge = bridges.TransformerBridge.boot_native(config, dtype=config["dtype"], device=model.device)
+            bridge.load_state_dict(state)
+    return Lens(bridge.requires_grad_(False).eval(), model)
+
+
+def _llama(config: dict[str, Any], state: dict[str, Tensor], device: torch.device) -> Any:
+    """The library's own model, in TransformerLens's own adapter for it."""
+    library, sources = (require(name, "a TransformerLens bridge") for name in ("transformers", _SOURCES))
+    llama = library.LlamaForCausalLM(library.LlamaConfig(**config, attn_implementation="eager")).float()
+    llama.load_state_dict(state)
+    return sources.build_bridge_from_module(llama.to(device), "LlamaForCausalLM", hf_config=llama.config)
 
 
 def to_bytes(model: Transformer) -> bytes:
@@ -65,7 +99,7 @@ def to_bytes(model: Transformer) -> bytes:
         "standardize": model.metadata.standardize,
         "notes": notes.of(model, "transformer-lens"),
     }
-    torch.save(content, file := io.BytesIO())
+    torch.save(content | notes.carried(model), file := io.BytesIO())
     return file.getvalue()
 
 
@@ -75,8 +109,12 @@ def _converted(model: Transformer) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if not model.metadata.target.softmax or model.metadata.layer_norm:
         raise InputError(
             f"TransformerLens runs only softmax attention, and this model has {model.metadata.attention}",
-            "compile it with attention='softmax', or --attention softmax",
+            "compile it with the target llama, or with attention='softmax' or --attention softmax",
         )
+    if model.metadata.target.llama:
+        arrays = folder.tensors(weights := model.weights())
+        shared = {id(array): torch.tensor(array, device="cpu") for array in arrays.values()}
+        return folder.config(weights), {name: shared[id(array)] for name, array in arrays.items()}
     weights, width = model.weights(), model.width
     heads, neurons = max(weights.heads, 1), max(weights.neurons, 1)
     rank = max((block[part].shape[1] for block in weights.blocks for part in "qv" if part in block), default=1)

@@ -1,5 +1,7 @@
 """What an export says about standardization and about the bound."""
 
+import json
+
 from tfcompile.model.transformer import Transformer
 
 _STANDARDIZATION = {
@@ -15,11 +17,18 @@ _BOUND = {
 }
 
 
+def carried(model: Transformer) -> dict[str, str]:
+    """The circuit as GraphML, if the model carries one; and in JSON, for each layer, the names of its heads."""
+    graph, names = model.graphml(), model.head_names
+    return ({} if graph is None else {"circuit": graph.decode()}) | {"head_names": json.dumps(names)}
+
+
 def of(model: Transformer, to: str) -> dict[str, str]:
     metadata, certificate = model.metadata, model.certificate
     arithmetic = f"IEEE {model.weights().embed.dtype.name}"
     if ulps := metadata.target.exp_ulps:
         arithmetic += f" and to an exp within {ulps} units in the last place"
+    arithmetic += " and to what the audit assumes of silu, exp and rsqrt" * metadata.target.llama
     return {
         "standardization": _STANDARDIZATION[to] if metadata.standardize else "Features are used as they are.",
         "bound": "The model has no certificate."

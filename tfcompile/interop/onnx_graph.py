@@ -26,6 +26,9 @@ _LARGEST = 2**31 - 2**24  # bytes of weights that one protocol buffer holds
 
 
 def to_bytes(model: Transformer) -> bytes:
+    if model.metadata.target.llama:
+        cause = "a Llama has no ONNX export, since its bound does not cover the runtime's fused norms and sigmoid"
+        raise InputError(cause, "transformers opens its folder as it is")
     onnx = require("onnx", "exporting to ONNX")
     if (size := sum(tensor.nbytes for tensor in model.weights().named().values())) > _LARGEST:
         raise InputError(f"the weights take {size:,} bytes, and an ONNX file holds {_LARGEST:,}")
@@ -38,7 +41,7 @@ def to_bytes(model: Transformer) -> bytes:
         ir_version=_IR_VERSION,
     )
     names = {"channel_names": model.metadata.channels, "channels": model.channels}
-    texts = {key: json.dumps(value) for key, value in names.items()} | notes.of(model, "onnx")
+    texts = {key: json.dumps(value) for key, value in names.items()} | notes.of(model, "onnx") | notes.carried(model)
     texts["outputs"] = json.dumps(dict(zip(given, outputs, strict=True)))
     onnx.helper.set_model_props(proto, {key: _storable(text) for key, text in texts.items()})
     return bytes(proto.SerializeToString())

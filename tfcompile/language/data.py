@@ -49,7 +49,7 @@ class Data:
 
     def _counted(self, what: str) -> g.Rows:
         if current().causal:
-            cause = f"a decoder cannot run this: {what} depends on the length of the context, and the weights must not"
+            cause = f"{what} depends on the length of the context, and the weights of a decoder or a Llama must not"
             raise CertificationError(
                 cause, "use a number or data.folds in its place, or compile for the encoder", here()
             )

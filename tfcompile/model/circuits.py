@@ -12,6 +12,7 @@ from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.sparse import sparse
 from tfcompile.format.weights import Weights
 from tfcompile.model import flow
+from tfcompile.model.pairs import pairs
 from tfcompile.model.values import Values
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -26,7 +27,7 @@ def circuit(weights: Weights, metadata: Metadata, values: Values, most: int = li
     graph.add_nodes_from([flow.EMBED, *sorted(inner), flow.READOUT])
     for edge in edges:
         graph.add_edge(edge.source, edge.target, inputs=edge.inputs, values=names(edge.channels, edge.time))
-    partners = functools.cache(lambda block: flow.pairs(sparse(weights.blocks[block])))
+    partners = functools.cache(lambda block: pairs(sparse(weights.blocks[block])))
     for layer, kind, index in (node for node in inner if len(node) == 3):
         facts = graph.nodes[layer, kind, index]
         facts |= {"name": metadata.heads[order[layer]][index]} if metadata.heads else {}

@@ -13,7 +13,7 @@ from tfcompile.format.arguments import shown
 from tfcompile.format.checkpoint import Checkpoint
 from tfcompile.format.sparse import LazyBlock, Sparse, held, sparse
 from tfcompile.format.weights import Array, Weights
-from tfcompile.model.values import listed, whole_layers
+from tfcompile.model.layers import listed, whole_layers
 
 Tensors = dict[str, Sparse]
 

@@ -131,21 +131,3 @@ def edges(weights: Weights, softmax: bool, one: int, most: int) -> Iterator[Edge
                     writers.setdefault(left, []).extend(sources)
         for node, part in zip(nodes, parts, strict=True):
             writers.setdefault(part.writes, []).append(node)
-
-
-def pairs(block: Mapping[str, Sparse]) -> dict[int, int]:
-    """Each head that has a partner: one with the same values, the opposite output, and scores of the other sign."""
-    found: dict[int, int] = {}
-    waiting: dict[tuple[bytes, ...], int] = {}
-    for index in range(len(block["q"]) if "q" in block else 0):
-        q, k, v, o = (block[part][index] for part in "qkvo")
-        alike = (
-            *(each.index.tobytes() + np.abs(each.value).tobytes() for each in (q, k, o)),
-            v.index.tobytes(),
-            v.value.tobytes(),
-        )
-        if (other := waiting.pop((*alike, (-o.value).tobytes()), None)) is not None:
-            found |= {index: other, other: index}
-        elif len(o.index):
-            waiting[*alike, o.value.tobytes()] = index
-    return found

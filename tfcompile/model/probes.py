@@ -17,8 +17,9 @@ from tfcompile.ir.circuit import STREAM
 from tfcompile.model.block import block_within
 from tfcompile.model.dense import DenseEngine, outputs_of, sequences
 from tfcompile.model.inputs import Batch
+from tfcompile.model.layers import listed, whole_layers
 from tfcompile.model.precision import full_precision
-from tfcompile.model.values import Values, listed, whole_layers
+from tfcompile.model.values import Values
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,6 +4,7 @@ import io
 import os
 import zipfile
 from collections import OrderedDict
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -13,9 +14,10 @@ from tfcompile.format import checkpoint as files
 from tfcompile.format import limits
 
 
-def to_bytes(checkpoint: files.Checkpoint) -> bytes:
+def to_bytes(checkpoint: files.Checkpoint, beside: Mapping[str, str]) -> bytes:
+    """`beside` goes next to the metadata, for other tools to read."""
     state: Any = OrderedDict((name, torch.tensor(array)) for name, array in checkpoint.weights.named().items())
-    state._metadata = {"tfcompile": {"json": files.metadata_text(checkpoint.metadata)}}
+    state._metadata = {"tfcompile": {"json": files.metadata_text(checkpoint.metadata), **beside}}
     torch.save(state, content := io.BytesIO())
     return content.getvalue()
 

@@ -213,22 +213,34 @@ class Transformer(nn.Module):
         """The (layer, head) pairs that write each value. It is empty once the model has been edited or trained."""
         return self._values.head_groups(self.weights()) if self._is_known() else {}
 
+    @property
+    def head_names(self) -> list[tuple[str, ...]]:
+        """For each layer, what each of its heads computes. It is empty once the model has been edited or trained."""
+        names = self.metadata.heads
+        return [names[block] for block in self.schedule.tolist()] if names and self._is_known() else []
+
     def circuit(self) -> nx.DiGraph:
         """The heads and MLPs on a path to the readout. An edge u → v says that v reads what u wrote."""
-        from tfcompile.model.circuits import circuit
+        from tfcompile.model import circuits
 
         if not self._is_known():
             raise InputError("the model was edited or trained, so nothing says what its heads and neurons write")
-        return circuit(self.weights(), self.metadata, self._values)
+        return circuits.circuit(self.weights(), self.metadata, self._values)
 
-    def carried_circuit(self) -> bytes | None:
-        """The circuit as GraphML, for an export. There is none if the model was edited, or if it has too many edges."""
-        from tfcompile.model.circuits import circuit, graphml
+    def small_circuit(self, edges: int) -> nx.DiGraph | None:
+        """`circuit()`, or None if the model was edited or the circuit has more edges."""
+        from tfcompile.model import circuits
 
         with contextlib.suppress(TooLarge):
             if self._is_known():
-                return graphml(circuit(self.weights(), self.metadata, self._values, limits.CARRIED))
+                return circuits.circuit(self.weights(), self.metadata, self._values, edges)
         return None
+
+    def graphml(self) -> bytes | None:
+        """The circuit as exports carry it, if there is one of at most 65,536 edges."""
+        from tfcompile.model import circuits
+
+        return None if (graph := self.small_circuit(limits.CARRIED)) is None else circuits.graphml(graph)
 
     def steps(self, name: str) -> list[range]:
         """The layers of each step of the loop that carries this value."""
@@ -272,7 +284,7 @@ class Transformer(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint: one file, or for a Llama a folder."""
         if self.metadata.target.llama:
-            folder.write(self.checkpoint(), path, self.carried_circuit())
+            folder.write(self.checkpoint(), path, self.graphml())
         else:
             files.write(self.checkpoint(), path)
 

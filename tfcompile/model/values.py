@@ -2,21 +2,20 @@
 
 import difflib
 import functools
-import numbers
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tfcompile.errors import InputError
-from tfcompile.format.arguments import plain, shown
+from tfcompile.format.arguments import shown
 from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.sparse import sparse
 from tfcompile.format.weights import Array, Weights
 from tfcompile.ir.circuit import Register, Repeat, View, Write, descend
 from tfcompile.ir.linear import entries
 from tfcompile.ir.storage import circuit_of, graph_of
+from tfcompile.model.layers import whole_layers
 
 _PARTS = {"heads": ("o",), "mlp": ("w2",), "both": ("o", "w2")}
 
@@ -129,19 +128,3 @@ class Values:
         lengths = [part.layers * stride for part in loops[0].rounds for _ in range(part.count)]
         ends = (loops[0].time // 2 * stride + np.cumsum(lengths)).tolist()
         return [range(end - length, end) for end, length in zip(ends, lengths, strict=True)]
-
-
-def listed(given: Any) -> list[Any]:
-    """One or several, perhaps in an array."""
-    try:
-        given = given.tolist() if hasattr(type(given), "tolist") else given
-    except RuntimeError:  # a tensor without plain numbers
-        return [given]
-    return list(map(plain, given)) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
-
-
-def whole_layers(layers: Any, count: int) -> list[int]:
-    for layer in (chosen := listed(layers)):
-        if isinstance(layer, bool) or not isinstance(layer, numbers.Integral) or not -count <= int(layer) < count:
-            raise InputError(f"there is no layer {shown(layer)}; the model's are 0 to {count - 1}")
-    return [int(layer) % count for layer in chosen]

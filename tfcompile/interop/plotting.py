@@ -19,9 +19,9 @@ def own_settings() -> Iterator[None]:
         yield
 
 
-def label(text: str) -> str:
+def label(text: str, longest: int = _LONGEST) -> str:
     """Matplotlib draws this as the text itself, and never as mathtext."""
     shown = visible(text)
-    if len(shown) > _LONGEST:
-        shown = f"{shown[: _LONGEST // 2]}…{shown[1 - _LONGEST // 2 :]}"
+    if len(shown) > longest:
+        shown = f"{shown[: longest // 2]}…{shown[1 - longest // 2 :]}"
     return shown.replace("$", r"\$")
