@@ -33,6 +33,23 @@ def test_prefixes_predict_each_label_from_the_rows_before(call, table):
         assert abs(float(lines[t]["prediction"]) - exact) <= float(lines[t]["bound"])
 
 
+def test_every_command_takes_a_llamas_folder(call, table):
+    call("compile ridge -p steps=4 --like all.csv --target llama --decoys 2 --seed 1 -o l")
+    assert "bound" in call("run l first.csv --query all.csv") and len(call("run l all.csv --prefixes").split()) == 14
+    assert "SHA-256" in call("audit l") and "No input broke" in call("falsify l --examples 4 --steps 2")
+    assert "written by" in call("inspect l --like first.csv -o c.svg") and Path("c.svg").exists()
+    assert json.loads(call("inspect l --json"))["target"] == "llama"
+    call("export l --to torch -o l.pt")
+    call("evaluate l --task linear --episodes 8")
+    call("train --from l --task linear --steps 2 --batch 4 --lr 1e-5 -o trained")
+    assert "no certificate" in call("audit trained", 1)[1]
+    for line in ("audit l -o l/config.json", "train --from l --task linear -o l"):
+        assert "overwrite an input" in call(line, 2)[1]
+    assert "graphml" in call("inspect l -o c.txt", 2)[1] and "folder" in call("compile ridge --target llama -o m", 2)[1]
+    Path("l/config.json").write_text(Path("l/config.json").read_text().replace("silu", "gelu"))
+    assert "hidden_act" in call("audit l", 1)[1] and "hidden_act" in call("inspect l", 2)[1]
+
+
 def test_the_other_commands(call, table):
     assert "every prefix" in call("audit m") and "No input broke" in call("falsify m --examples 4 --steps 2")
     assert "output prediction" in call("inspect m --like first.csv") and "decoder" in call(

@@ -27,6 +27,13 @@ class Bilinear(g.Node):
     operands = property(lambda self: (self.left, self.right))
     width = property(lambda self: width_of(self.tensor, self.left.width, self.right.width))
 
+    @property
+    def is_outer(self) -> bool:
+        """Whether it lists the products of all pairs of coordinates, those of a value with itself once."""
+        size, listed = self.left.width, [c for _, _, c in entries(self.tensor, self.width)]
+        pairs = size * (size + 1) // 2 if self.left is self.right else size * self.right.width
+        return listed == [UNIT] * pairs and self.width == pairs
+
 
 def width_of(tensor: Coefficient, left: int, right: int) -> int:
     """Of a product whose factors have these widths."""

@@ -127,7 +127,7 @@ class Printer:
         if isinstance(node, Stage):
             return f"the {node.kind} of {self.name(node.choice)}"
         if isinstance(node, g.Mean) and node not in self.names:
-            return f"the {self.definition(node)}"
+            return "the " * (text := self.definition(node)).startswith("mean of") + text
         if isinstance(node, g.Inner | g.Product | Bilinear) and node not in self.names:  # part of an expansion
             return self.definition(node)
         return self.names.get(node, "a value outside the graph")
@@ -176,7 +176,9 @@ class Printer:
 
     @definition.register
     def _(self, node: Bilinear) -> str:
-        return f"products({self.form(node.left)}; {self.form(node.right)})"
+        if node.is_outer:
+            return f"{self.form(node.left, True)}⊗{self.form(node.right, True)}"
+        return f"the product of {self.form(node.left, True)} and {self.form(node.right, True)}"
 
     @definition.register(g.Mean)
     @definition.register(g.Attend)

@@ -45,7 +45,9 @@ def check_pinned(
         bounds = bounds + _by_neurons(blocks[block], bounds)
     read = np.maximum(bounds, largest) * (np.arange(weights.width) < layout.circuit.width)
     added = [(_by_heads(block, read) + _by_neurons(block, read))[sorted(layout.spare)] for block in blocks]
-    by_decoys = np.bincount(weights.schedule, minlength=len(blocks)) @ np.reshape(added, (len(blocks), -1))
+    by_decoys = np.bincount(weights.schedule, minlength=len(blocks)) @ np.reshape(
+        added, (len(blocks), len(layout.spare))
+    )
     squares, size = float(read @ read + by_decoys @ by_decoys), float(weights.role_embed[0, min(layout.large)])
     if not _ROOM * squares < _U * size**2:
         cause = f"channels may reach {math.sqrt(squares):.3g}, which is too near the {size:.3g} that pins RMSNorm"
