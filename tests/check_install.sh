@@ -20,6 +20,13 @@ for package in dist/*.whl "git+file://$root"; do
   test "$(tfcompile list --json | grep -c '"summary"')" -eq "$programs"
   tfcompile compile lasso -p intercept=true --like diabetes.csv --standardize --optimize -o model >/dev/null
   test "$(tfcompile run model diabetes.csv --query diabetes_query.csv | wc -l)" -eq "$(wc -l <diabetes_query.csv)"
+  for target in decoder llama; do
+    tfcompile compile ridge -p intercept=true --like diabetes.csv --standardize --optimize --target $target \
+      --min-rows 100 --eps 50 -o $target >/dev/null
+    test "$(tfcompile run $target diabetes.csv --query diabetes_query.csv | wc -l)" -eq "$(wc -l <diabetes_query.csv)"
+    tfcompile audit $target | sed -n 1p
+    rm -r $target
+  done
   tfcompile prove | tail -n 1
   tfcompile audit model -o audit.html | sed -n 1p
   grep -q "<math" audit.html

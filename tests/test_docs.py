@@ -1,4 +1,5 @@
 import importlib
+import linecache
 import re
 import shlex
 import sys
@@ -23,6 +24,8 @@ def test_the_code_runs(page, tmp_path, monkeypatch, capsys):
         if file:
             Path(file).write_text(code)
         elif kind == "python":
+            # nnsight reads the source of a traced block.
+            monkeypatch.setitem(linecache.cache, page.name, (len(code), None, code.splitlines(True), page.name))
             exec(compile(code, page.name, "exec"), names)
             expected += re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)
         for line in re.findall(r"^tfcompile .*$", code, re.MULTILINE) if kind == "sh" else ():

@@ -44,10 +44,10 @@ OPERATIONS = {
 
 
 @functools.cache
-def analyzed(name, optimize, **sizes):
+def analyzed(name, optimize, target="encoder", **sizes):
     d, n, *others = sympy.symbols("d n B_x B_y alpha beta B_w")
     assume = tfc.Assumptions(sizes.get("d", d), sizes.get("n", n), *others[:2], tuple(others[2:4]), others[4])
-    return tfc.analyze(models.shipped(name), PARAMS.get(name), assume=assume, optimize=optimize)
+    return tfc.analyze(models.shipped(name), PARAMS.get(name), assume=assume, optimize=optimize, target=target)
 
 
 def evaluator(found, numbers):
@@ -98,20 +98,26 @@ def requests(draw):
 
 
 @pytest.mark.parametrize("optimize", [False, True])
-@pytest.mark.parametrize("name", names())
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [*((name, "encoder") for name in names()), *((name, "decoder") for name in ("ridge", "lasso", "logistic"))],
+)
 @settings(max_examples=2 + settings().max_examples // 250, phases=[Phase.generate])  # each takes seconds
 @given(requests())
 @mpmath.workdps(60)
-def test_the_formulas_cover_the_compiled_model(name, optimize, request_):
+def test_the_formulas_cover_the_compiled_model(name, target, optimize, request_):
     assume, eps = request_
-    found = analyzed(name, optimize)
+    found = analyzed(name, optimize, target, **({"d": 2} if (fixed_d := optimize and target == "decoder") else {}))
+    assume = replace(assume, d=2, n=12) if fixed_d else assume
     assert found.theorem.text.startswith(f"Theorem ({name}).")
     assert not re.search(r"\b(v|loop|state|choice|test)\d", found.theorem.text)
     if fixed := [condition.lhs.name for condition in found.conditions if isinstance(condition, sympy.Eq)]:
         assume = replace(assume, d=2, n=12)
-    model = tfc.compile(models.shipped(name), PARAMS.get(name), assume=assume, eps=eps, optimize=optimize)
+    model = tfc.compile(
+        models.shipped(name), PARAMS.get(name), assume=assume, eps=eps, optimize=optimize, target=target
+    )
     optimize &= any(loop.aim for loop in graph_of(model.metadata).loops)  # else the plain form was shallower
-    found = analyzed(name, optimize, **{size: getattr(assume, size) for size in fixed})
+    found = analyzed(name, optimize, target, **{size: getattr(assume, size) for size in fixed + ["d"] * fixed_d})
     numbers, chosen = numbers_of(model, found)
 
     assert evaluator(found, numbers | {"eps": eps})(found.layers) >= model.layers

@@ -88,3 +88,16 @@ def test_batches_and_gradients():
     y = (0.1 + 0.8 * y).requires_grad_()  # a score of exactly 0 is at a corner of the ReLUs
     fast, dense = (torch.autograd.grad(model.prefixes(X, y, queries, e)[:, 4].sum(), y)[0] for e in ("fast", "dense"))
     assert fast[:, :5].all() and not fast[:, 5:].any() and torch.allclose(fast, dense)
+
+
+@pytest.mark.parametrize("engine", ["fast", "dense"])
+@pytest.mark.parametrize("target", ["decoder", "llama"])
+def test_a_later_row_that_overflows_spoils_no_earlier_output(target, engine):
+    model = models.small("ridge", eps=0.1, optimize=True, target=target)
+    X, y, queries = (np.stack([part] * 3) for part in models.sequence(model))
+    before = model.prefixes(X, y, queries, engine=engine)
+    X[1, 5], y[2, 3] = 1e308, 1e308
+    after = model.prefixes(X, y, queries, engine=engine)
+    for sequence, rows in enumerate((8, 5, 3)):
+        np.testing.assert_allclose(after[sequence, :rows], before[sequence, :rows], atol=1e-5)
+    assert "later tokens" in model.certificate.statement

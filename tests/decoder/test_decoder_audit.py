@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import tfcompile as tfc
 from support import edits, models
+from tfcompile.audit.report.statistics import statements
 from tfcompile.certificates.evidence import certify
 from tfcompile.ir import graph as g
 from tfcompile.ir.identities import expanded
@@ -83,3 +84,8 @@ def test_an_expansion_has_the_value_of_its_node(c, seed):
     assert expanded(inner) is not score
     for node in (inner, *(g.Mean(g.Rows(((1, 5, 2),)), weight, value) for value in values)):
         np.testing.assert_allclose(run.form(expanded(node)), run.form(g.form(node)), atol=1e-10)
+
+
+def test_the_oracle_inequality_is_about_the_whole_context():
+    (oracle,) = statements(tfc.verify(models.decoder("ridge_cv", lams=(0.1, 1.0), folds=2)))
+    assert "whole context of 8 rows, and about no shorter prefix" in oracle.text

@@ -34,14 +34,15 @@ def variance(data):
 
 
 def quartic(data):
-    return data.x @ tfc.repeat(
-        3, lambda t, w: w - data.mean((data.x @ w - data.y) ** 3 * data.x) / 20, tfc.zeros(data.d)
-    )
+    w = tfc.zeros(data.d)
+    for _ in range(2):
+        w = w - data.mean((data.x @ w - data.y) ** 3 * data.x) / 20
+    return data.x @ w
 
 
 def quartic_by_hand(X, y, query):
     w = np.zeros(3)
-    for _ in range(3):
+    for _ in range(2):
         w = w - X.T @ (X @ w - y) ** 3 / len(X) / 20
     return query @ w
 

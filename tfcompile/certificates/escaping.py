@@ -23,9 +23,8 @@ _TEX = {character: "\\" + character for character in "#$%&_{}"} | {
     "…": r"\ldots{}",
 }
 _MATH = {
-    "≤": r"\le", "≥": r"\ge", "·": r"\cdot", "×": r"\times", "⊗": r"\otimes",
-    "−": "-", "⟨": r"\langle", "⟩": r"\rangle",
-    "↦": r"\mapsto", "Õ": r"\tilde O",
+    "≤": r"\le", "≥": r"\ge", "·": r"\cdot", "×": r"\times", "⊗": r"\otimes", "−": "-",
+    "⟨": r"\langle", "⟩": r"\rangle", "↦": r"\mapsto", "Õ": r"\tilde O",
     "←": r"\leftarrow", "‖": r"\|", "ᵀ": r"{}^\top", "²": "{}^2", "₁": "{}_1", "₂": "{}_2", "ℓ": r"\ell", "″": "''",
     "γ": r"\gamma", "δ": r"\delta", "ε": r"\varepsilon", "η": r"\eta", "ρ": r"\rho", "λ": r"\lambda",
     "α": r"\alpha", "β": r"\beta", "κ": r"\kappa", "μ": r"\mu", "Σ": r"\Sigma", "√": r"\surd", "′": "'", "ᴸ": "{}^L",

@@ -21,7 +21,8 @@ _NAMED = 3  # objectives in one statement
 _FINITE = " This holds wherever the outputs of that run are finite."
 _AT_A_TOKEN = (
     " The program runs on the prefix alone, and the model is read at the prefix's last token. Shorter prefixes need not"
-    " meet the assumptions, but the queries at their tokens must be within x_norm too."
+    " meet the assumptions, but the queries at their tokens must be within x_norm too. Any later tokens must be"
+    " within x_norm and y_abs."
 )
 _UNLIMITED = " Nothing limits that bound in advance."
 

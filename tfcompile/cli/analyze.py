@@ -41,10 +41,13 @@ def command(
     from tfcompile.compiler.analyze import analyze
     from tfcompile.compiler.symbolic.samples import all_symbolic
     from tfcompile.ir.typeset import latex as typeset
+    from tfcompile.language.tracing import is_centred
 
     function = options.program(program)
     values = {
-        name: sympy.Symbol(value) if isinstance(value, str) and value.isidentifier() else value
+        name: sympy.Symbol(value)
+        if isinstance(value, str) and value.isidentifier() and not is_centred(value)
+        else value
         for name, value in options.parameters(function, params).items()
     }
     assume = replace(all_symbolic(values), **options.stated(d, n, x_norm, y_abs, spectrum, w_norm))

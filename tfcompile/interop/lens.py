@@ -109,7 +109,8 @@ def _converted(model: Transformer) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if not model.metadata.target.softmax or model.metadata.layer_norm:
         raise InputError(
             f"TransformerLens runs only softmax attention, and this model has {model.metadata.attention}",
-            "compile it with the target llama, or with attention='softmax' or --attention softmax",
+            "compile it with the target llama"
+            + ", or with attention='softmax' or --attention softmax" * (not model.causal),
         )
     if model.metadata.target.llama:
         arrays = folder.tensors(weights := model.weights())

@@ -138,7 +138,7 @@ class Transformer(nn.Module):
     def run_prefixes(self, X: Any, y: Any, X_query: Any, engine: str = "auto") -> dict[str, Tensor]:
         """Every named output of `prefixes`."""
         batch = prefixes.paired(self.metadata, self._prepared(X, y, X_query, standardize=False))
-        return self._named(prefixes.readouts(self.engine(engine), batch, self.metadata.standardize), batch)
+        return self._named(prefixes.readouts(self.engine(engine), batch, self.metadata), batch)
 
     def _named(self, values: Tensor, batch: Batch) -> dict[str, Tensor]:
         values = values.reshape(*batch.shape, *values.shape[1:]) + 0.0  # no -0

@@ -16,7 +16,7 @@ from tfcompile.kernel.rules.spectral import SPECTRAL
 _OF_A_LLAMA = [
     "The identities that move shared values out of a mean, and the norm of a product's tensor. They are tested, and "
     "not proved.",
-    f"That silu(t) is within {SILU_ROUNDINGS} roundings of its value or within 2⁻¹²⁰, and that silu({OPEN}) is {OPEN}.",
+    f"That silu(t) is within {SILU_ROUNDINGS} roundings of its value or within 2^-120, and silu({OPEN}) is {OPEN}.",
     "That softmax is computed by its definition, with exp(0) = 1, and with the weight 0 for later tokens.",
     "That rsqrt is exact at powers of 4, and within a few roundings elsewhere.",
 ]
@@ -30,6 +30,7 @@ def assumptions(audit: Audit, voice: Voice) -> list[str]:
     if metadata.target.causal:
         rows = f"The context is a prefix of {fewest_rows(graph)} to {assumed.n} rows of {assumed.d} features."
         rows += " Each mean runs over those of its rows that the prefix has."
+        rows += " The limits on features and labels also apply to any later tokens."
     lines = [
         rows + " Each feature is first standardized, outside the network." * metadata.standardize,
         f"Every row's features, {queries} too, have a norm of at most {in_full(assumed.x_norm)}.",

@@ -39,6 +39,8 @@ def statements(audit: Audit) -> list[Statement]:
             found.append(Statement(name, "none", f"There is none, because {reason}."))
             continue
         found.append(_oracle(audit, name, choice, _lengths(audit, choice)))
+        if audit.analysis.setting.target.causal:  # the paper's theorem is about one split of n rows
+            continue
         if ridges := _ridges(audit.analysis.setting.graph, choice):
             found.append(_bayes(audit, choice, ridges))
     return found
@@ -84,7 +86,8 @@ def _oracle(audit: Audit, name: str, choice: Choice, lengths: dict[g.Rows, float
     excess = _up(scale * math.sqrt(math.log(events / _FAILURE)))
     parts = " + ".join(f"{_up(length):g}·√(2/{rows.count})" for rows, length in lengths.items())
     folds = " With several sets of validation rows, those are the fits that were validated, and no later refit."
-    text = (
+    whole = f"This is about the whole context of {audit.analysis.setting.graph.n:,} rows, and about no shorter prefix. "
+    text = whole * audit.analysis.setting.target.causal + (
         "A candidate's risk is what its loss would be on fresh rows, given the rows that it was fitted on."
         f"{folds * (len(lengths) > 1)} Let every row meet the assumptions on single rows. Then, except with a "
         "probability of δ or where the other assumptions fail, every candidate with a weight has a risk of at most the "

@@ -46,5 +46,7 @@ def _check(weights: Weights, largest: float, room: Fraction, how: str) -> None:
         if 16 * terms * math.prod(gains) * Fraction(largest) ** 3 > room:
             raise CertificationError(
                 f"{name} may overflow {dtype}, {how}: channels reach {largest:.3g}",
-                "rescale the data" + " or use float64" * (dtype == "float32"),
+                "rescale the data"
+                + " or take fewer rows" * (largest == np.abs(weights.role_embed).max() > 1)
+                + " or use float64" * (dtype == "float32"),
             )

@@ -50,7 +50,7 @@ class MLP:
         self, layout: Layout, neurons: Neurons, varies: Array, needed: Array, tied: bool, apart: Array | None = None
     ) -> None:
         reads, self.cleared = neurons.reads, layout.groups_of(neurons.cleared)
-        tables, writes = without_tables(layout.fixed, reads, neurons.writes, layout.group)
+        tables, writes = without_tables(layout.fixed, reads, neurons.writes, layout.group, apart is not None)
         self.parts = [
             _Part(Read.of(layout, t.reads), Ramps(layout, *t[2:]), Add(layout, t.writes, needed), tied) for t in tables
         ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfcompile.format.sparse import Array, Sparse
 from tfcompile.model.fast.heads import Fixed
-from tfcompile.model.fast.ramps import MANY
+from tfcompile.model.fast.ramps import MANY, limited_shrink
 from tfcompile.model.fast.rows import Rows
 
 
@@ -55,12 +55,13 @@ def _opposite(matrix: Rows) -> Array:
     )
 
 
-def without_tables(fixed: Fixed, reads: Rows, writes: Rows, kinds: Array) -> tuple[list[Table], Rows]:
+def without_tables(fixed: Fixed, reads: Rows, writes: Rows, kinds: Array, shrinks: bool) -> tuple[list[Table], Rows]:
     """Takes out of `writes` each large set of neurons that read one argument and write one channel.
 
-    Channels of one kind that have the same function share a table.
+    Channels of one kind that have the same function share a table. With `shrinks`, a `limited_shrink` counts too.
     """
-    busy = np.bincount(writes.channel, minlength=len(kinds))[writes.channel] >= MANY
+    least = 4 if shrinks else MANY
+    busy = np.bincount(writes.channel, minlength=len(kinds))[writes.channel] >= least
     if not busy.any():
         return [], writes
     directions, biases = reads.keeping(~fixed.constant[reads.channel]), reads.times(fixed.constants)
@@ -75,9 +76,11 @@ def without_tables(fixed: Fixed, reads: Rows, writes: Rows, kinds: Array) -> tup
     order = np.argsort(labels, kind="stable")
     edges = np.flatnonzero(np.diff(labels[order], prepend=-1, append=-1))
     alike: dict[Hashable, list[Array]] = defaultdict(list)
-    for place in np.flatnonzero(np.diff(edges) >= MANY):
+    for place in np.flatnonzero(np.diff(edges) >= least):
         own = entries[order[edges[place] : edges[place + 1]]]
         used = writes.row[own]
+        if len(own) < MANY and limited_shrink(sides[used], biases[used], writes.value[own]) is None:
+            continue
         shape = b"".join(part.tobytes() for part in (sides[used], biases[used], writes.value[own]))
         alike[kinds[writes.channel[own[0]]], kinds[directions.gathered(used[:1]).channel].tobytes(), shape].append(own)
     tables, left = [], np.ones(len(writes.row), bool)
@@ -85,7 +88,7 @@ def without_tables(fixed: Fixed, reads: Rows, writes: Rows, kinds: Array) -> tup
         members.sort(key=lambda own: writes.channel[own[0]])
         firsts, used, constant = np.array([own[0] for own in members]), writes.row[members[0]], 0.0
         left[np.concatenate(members)] = False
-        if len(members) == 1:  # neurons that read only constants join the table
+        if len(members) == 1 and len(used) >= MANY:  # neurons that read only constants join the table
             steady = left & (writes.channel == writes.channel[firsts[0]]) & (sides[writes.row] == 0)
             constant, left[steady] = float(writes.value[steady] @ biases[writes.row[steady]].clip(0)), False
         targets = Rows(len(firsts), np.arange(len(firsts)), writes.channel[firsts], np.ones(len(firsts)))

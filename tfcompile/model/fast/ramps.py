@@ -18,6 +18,7 @@ class Ramps:
     def __init__(self, layout: Layout, sides: Array, biases: Array, weights: Array, constant: float = 0.0) -> None:
         self.each = list(zip(sides.tolist(), biases.tolist(), weights.tolist(), strict=True))
         self.table = _Table(layout, sides, biases, weights, constant) if len(sides) >= MANY else None
+        self.shrink = limited_shrink(sides, biases, weights)
         pairs = (w for side, bias, w in self.each if (side, bias) == (1, 0) and (-1, 0, -w) in self.each)
         self.linear: float = 0.0 if self.table else next(pairs, 0.0)
         if self.linear:  # relu(s) − relu(−s) is s
@@ -33,12 +34,26 @@ class Ramps:
     def __call__(self, s: Tensor) -> Tensor:
         if self.table is not None:
             return self.table(s)
+        if self.shrink is not None:
+            knot, limit, weight = self.shrink
+            s = torch.nn.functional.softshrink(s.clamp(-limit, limit), knot) if knot else s.clamp(-limit, limit)
+            return s if weight == 1 else s * weight
         total = None if not self.linear else s if self.linear == 1 else s * self.linear
         for side, bias, weight in self.each:
             active = (s + bias if side > 0 else bias - s).relu_()
             total = active * weight if total is None else torch.add(total, active, alpha=weight)
         assert total is not None
         return total
+
+
+def limited_shrink(sides: Array, biases: Array, weights: Array) -> tuple[float, float, float] | None:
+    """The knot, the limit and the slope of four ReLUs that soft-threshold a clipped value, as a decoder's step does."""
+    if len(sides) != 4:
+        return None
+    each = sorted(zip(sides.tolist(), (-biases).tolist(), weights.tolist(), strict=True))
+    (_, knot, slope), (_, limit, _) = each[2:]
+    wanted = [(-1, knot, -slope), (-1, limit, slope), (1, knot, slope), (1, limit, -slope)]
+    return (knot, limit, slope) if each == wanted and 0 <= knot < limit else None
 
 
 class _Table:

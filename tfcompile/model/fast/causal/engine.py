@@ -13,7 +13,7 @@ from torch import Tensor
 from tfcompile.format.sparse import Sparse
 from tfcompile.format.targets import TargetSpec
 from tfcompile.format.weights import Array, Weights
-from tfcompile.model.block import ROOM
+from tfcompile.model.block import CACHED, ROOM
 from tfcompile.model.dense import DenseEngine, sequences
 from tfcompile.model.fast import replay
 from tfcompile.model.fast.causal.plan import Plan
@@ -103,6 +103,8 @@ class CausalEngine:
 
     def _in_parts(self, plan: Plan, x: Tensor, y: Tensor, queries: Tensor, every: bool) -> tuple[Tensor, Tensor]:
         size = max(1, ROOM // (x.shape[1] * int(plan.by_row.sum()) + queries.shape[1] * self.width))
+        if every and x.is_cpu:  # each step passes over all positions several times, so they should stay in the cache
+            size = min(size, max(1, CACHED // (x.shape[1] * self.width)))
         parts, found = list(zip(*(whole.split(size) for whole in (x, y, queries)), strict=True)), []
         with (
             full_precision(self.device),

@@ -16,7 +16,7 @@ from tfcompile.model.fast.masks import scores
 from tfcompile.model.fast.ramps import Ramps
 from tfcompile.model.fast.run import State
 
-_BLOCK = 16  # the fewest positions that are scored together
+_BLOCK = 14  # the fewest positions that are scored together
 
 
 class RowHeads:
@@ -37,11 +37,18 @@ class RowHeads:
         k, v, repeated = self._rows(keys, self.v(state, run.memo), run)
         if self.limit is not None:
             run.note(self, self.live[:, :1] + 1 if q is None else q, keys, self._leaks)
+        if q is None:  # a loop does not change such a mean
+            if not repeated or run.memo[self, "mean"] is None:
+                weights = self.ramps(scores(None, k))
+                run.memo[self, "mean"] = (
+                    (weights.mT * v).cumsum(dim=1) / run.counts if run.every else product(weights, v)
+                )
+            return cast(Tensor, run.memo[self, "mean"])
         if run.every:
             return self._at_every_position(q, k, v) / run.counts
-        if q is not None and self.ramps.slope is not None and (gram := self._gram(q, k, v, repeated, run)) is not None:
+        if self.ramps.slope is not None and (gram := self._gram(q, k, v, repeated, run)) is not None:
             return self.ramps(product(q, gram))
-        if q is None or q.shape[1] == 1:
+        if q.shape[1] == 1:
             return product(self.ramps(scores(q, k)), v)
         readers = max(_BLOCK, 16 * CACHED // (max(len(q), len(k)) * run.length))
         return torch.cat([self.ramps(scores(part, k)) @ v for part in q.split(readers, dim=1)], dim=1)
@@ -63,10 +70,11 @@ class RowHeads:
             run.memo[self, "gram"] = product(k.mT, v) if pays else None
         return cast(Tensor | None, run.memo[self, "gram"])
 
-    def _at_every_position(self, q: Tensor | None, k: Tensor, v: Tensor) -> Tensor:
-        if q is None or q.shape[1] == 1:
+    def _at_every_position(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if q.shape[1] == 1:
             return (self.ramps(scores(q, k)).mT * v).cumsum(dim=1)
-        size, parts = max(_BLOCK, CACHED // (max(len(q), len(k)) * k.shape[1])), []
+        # Smaller blocks skip more of the scores above the diagonal.
+        size, parts = max(_BLOCK, min(CACHED // (max(len(q), len(k)) * k.shape[1]), k.shape[1] // 4)), []
         for start in range(0, k.shape[1], size):
             weights = self.ramps(scores(q[:, start : start + size], k[:, : start + size]))
             parts.append(product(weights.tril(start), v[:, : start + size]))
