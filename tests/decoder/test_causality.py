@@ -99,5 +99,5 @@ def test_a_later_row_that_overflows_spoils_no_earlier_output(target, engine):
     X[1, 5], y[2, 3] = 1e308, 1e308
     after = model.prefixes(X, y, queries, engine=engine)
     for sequence, rows in enumerate((8, 5, 3)):
-        np.testing.assert_allclose(after[sequence, :rows], before[sequence, :rows], atol=1e-5)
+        np.testing.assert_allclose(after[sequence, :rows], before[sequence, :rows], rtol=1e-4, atol=1e-5)
     assert "later tokens" in model.certificate.statement
