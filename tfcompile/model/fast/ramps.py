@@ -9,7 +9,7 @@ from tfcompile.model.fast.layout import Layout
 
 Numbers = tuple[float, ...]
 MANY = 8  # from here on a look-up beats evaluating each ReLU
-_CELLS = 2**17
+_CELLS = 2**19
 
 
 class Ramps:
