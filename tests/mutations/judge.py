@@ -23,10 +23,14 @@ def error_over_bound(model: tfc.Transformer, case: Case) -> float:
     recipes = [inputs.Recipe(i, spectrum, "gaussian", labels, "random") for i, (spectrum, labels) in enumerate(kinds)]
     extremes = inputs.Domain(model.metadata).build(recipes)
     inside = model.check(*extremes).holds.all(axis=1)
-    batch = inputs.stacked([finding.example, *itertools.compress(zip(*extremes, strict=True), inside)])
-    errors, stored, ratios = testing.claim_errors(model, *batch), Interpreter(*batch), [finding.ratio]
-    for output, claim in zip(graph.outputs, model.metadata.certificate.claims, strict=True):
-        meant = tfc.interpret(case.program, *batch, case.params, assume=case.assume, output=output.name)
-        apart = np.linalg.norm(stored.form(output.form)[:, -1] - meant.reshape(len(batch.X), -1), axis=1)
-        ratios.append((errors[output.name][:, 0] + apart).max() / max(claim.value, 1e-300))
+    ratios = [finding.ratio]
+    for examples in ([finding.example], list(itertools.compress(zip(*extremes, strict=True), inside))):
+        if not examples:
+            continue
+        batch = inputs.stacked(examples)  # the worst input of a causal model may be a shorter prefix
+        errors, stored = testing.claim_errors(model, *batch), Interpreter(*batch)
+        for output, claim in zip(graph.outputs, model.metadata.certificate.claims, strict=True):
+            meant = tfc.interpret(case.program, *batch, case.params, assume=case.assume, output=output.name)
+            apart = np.linalg.norm(stored.form(output.form)[:, -1] - meant.reshape(len(batch.X), -1), axis=1)
+            ratios.append((errors[output.name][:, 0] + apart).max() / max(claim.value, 1e-300))
     return float(np.nan_to_num(ratios, nan=np.inf).max())
