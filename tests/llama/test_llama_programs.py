@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import tfcompile as tfc
 from support import models
+from tfcompile.format import limits
 from tfcompile.ir.bilinear import squared_norm
 from tfcompile.ir.linear import matrix
 
@@ -52,6 +53,10 @@ def quartic_by_hand(X, y, query):
     [
         (variance, lambda X, y, query: y.var()),
         (quartic, quartic_by_hand),
+        (
+            lambda data: data.mean((r := data.y - data.mean(data.y)) ** 3 - r),
+            lambda X, y, query: np.mean((y - y.mean()) ** 3),
+        ),
         (lambda data: data.attend(data.x, data.x, data.y), lambda X, y, query: query @ X.T @ y / len(X)),
         (lambda data: data.x @ data.mean(data.y * data.x**2), lambda X, y, query: query @ (X**2).T @ y / len(X)),
         (lambda data: data.mean(tfc.apply(sympy.tanh, data.y)), lambda X, y, query: np.tanh(y).mean()),
@@ -103,6 +108,20 @@ def test_a_refusal_does_not_advise_float64():
     with pytest.raises(tfc.ToleranceError) as refusal:
         models.llama("ridge", eps=1e-9)
     assert "float64" not in str(refusal.value) and models.llama("ridge", eps=refusal.value.best).certificate
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_large_channel_grows_to_cover_the_decoys(seed):
+    assume = tfc.Assumptions(d=5, n=20, x_norm=10, y_abs=10, w_norm=3)
+    assert models.llama("ridge", assume=assume, steps=4, decoys=6, seed=seed).certificate
+
+
+def test_a_refusal_names_a_tolerance_that_fits_in_a_folder(monkeypatch):
+    monkeypatch.setattr(limits, "WEIGHTS", 2**17)
+    options = {"assume": models.SMALL, "target": "llama"}
+    with pytest.raises(tfc.ToleranceError, match="has room for") as refusal:
+        tfc.compile(models.shipped("ridge"), {"lam": 1e-3}, eps=1e-3, **options)
+    assert tfc.compile(models.shipped("ridge"), {"lam": 1e-3}, eps=refusal.value.best, **options).certificate
 
 
 def test_large_data_gets_a_larger_pinning_channel():

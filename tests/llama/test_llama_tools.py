@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from transformer_lens import patching
+from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoModelForCausalLM
 
 import tfcompile as tfc
@@ -99,6 +100,18 @@ def test_patching_by_head_and_by_edge_finds_the_head_that_reads_the_labels():
     for name, sign in (("v", 1), ("q", -1), ("k", -1)):
         patched = bridge.run_with_hooks(corrupted, fwd_hooks=[(f"blocks.{head[0]}.hook_{name}_input", restored)])
         torch.testing.assert_close(metric(patched), sign * metric(clean))
+
+
+def test_the_library_opens_the_folder_and_attributes_the_logit(tmp_path):
+    (model := models.llama("ridge", steps=2)).save(tmp_path)
+    lens, (X, y, queries) = tfc.to_transformer_lens(model), models.sequence(model)
+    opened, wanted = TransformerBridge.boot_transformers(str(tmp_path), device="cpu"), model(X, y, queries[:1])[0]
+    torch.testing.assert_close(opened(lens.embeddings(X, y, queries[:1]))[0, -1, 0], wanted)
+    ids = lens.inputs(X, y, queries[:1])
+    lens.bridge.enable_compatibility_mode(center_unembed=False, center_writing_weights=False)
+    _, cache = lens.bridge.run_with_cache(ids)
+    parts = cache.logit_attrs(cache.decompose_resid(pos_slice=-1), tokens=torch.tensor([0]), pos_slice=-1)
+    torch.testing.assert_close(parts.sum(), wanted)
 
 
 def test_exports(tmp_path):

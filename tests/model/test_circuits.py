@@ -78,10 +78,16 @@ def test_patching_an_edge_that_it_lacks_changes_nothing(target):
     )  # a ReLU may be silent
 
 
-def test_a_cleared_channel_forgets_its_writers():
+def test_a_cleared_channel_counts_as_written_by_the_mlp_that_cleared_it():
     graph = models.llama("lasso", steps=3).circuit()
     gradients = [(u, v) for u, v, values in graph.edges(data="values") if any(name.startswith("v") for name in values)]
-    assert [v[0] - u[0] for u, v in gradients] == [1, 1, 1]
+    assert {v[0] - u[0] for u, v in gradients} == {1, 2}
+
+
+def test_an_mlp_that_clears_channels_for_reuse_is_a_node():
+    model = models.small("ridge_holdout", attention="softmax", steps=2, lams=(0.1, 1.0))
+    graph, before = model.circuit(), outputs(model)
+    assert all(torch.equal(outputs(model.ablate(node)), before) for node in parts(model) if node not in graph)
 
 
 @pytest.mark.parametrize("target", ["relu", "softmax", "decoder"])

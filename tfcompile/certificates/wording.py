@@ -119,6 +119,7 @@ def steps_on_objectives(found: Conclusion, analysis: Analysis) -> Iterator[str]:
         t = "τ" if any(symbol.name == "t" for symbol in analysis.setting.sample) else "t"
         mapped = f", with the proximal map {t} ↦ {curve_text(proximal[1], variable=t)}{moved}"
         mapped += "; a constraint counts as met up to rounding"
+        mapped += " and the distance of silu from a ReLU" * analysis.setting.target.llama
         yield text + printer.where(loop.guards) + mapped * bool(descent.maps)
 
 

@@ -34,9 +34,14 @@ def with_decoys(layers: Sequence[Layer], inputs: Sequence[int], own: int, count:
         raise InputError("the model has no layer to hold a decoy")
 
     def vector(channels: Sequence[int], shift: int = 0) -> Stored:
-        chosen = np.sort(random.choice(channels, min(len(channels), 2), replace=False)) + shift
+        chosen = np.sort(random.permutation(np.array(channels, int))[:2]) + shift
         weights = random.choice([-1, 1], len(chosen)) * random.uniform(0.25, 0.75, len(chosen))
         return tuple(zip(chosen.tolist(), weights.astype(np.float32).tolist(), strict=True))
+
+    def mixed(shift: int) -> Stored:
+        """It reads inputs, so it is active even before the other channel that it reads is written."""
+        others = np.setdiff1d(np.arange(own), inputs).tolist()
+        return tuple(sorted((*vector(inputs, shift), *vector(others, shift)[:1])))
 
     spare = range(own, own + 2 * count)
     for place in random.integers(len(result), size=count).tolist():
@@ -47,6 +52,6 @@ def with_decoys(layers: Sequence[Layer], inputs: Sequence[int], own: int, count:
         ]
         result[place] = Layer([heads[i] for i in random.permutation(len(heads))], result[place].neurons)
     for place in random.integers(len(result), size=count).tolist():
-        neurons = [*result[place].neurons, (vector(range(own)) + vector(range(own), own), vector(spare))]
+        neurons = [*result[place].neurons, (mixed(0) + mixed(own), vector(spare))]
         result[place] = Layer(result[place].heads, [neurons[i] for i in random.permutation(len(neurons))])
     return result

@@ -1,8 +1,9 @@
 """What a graph is compiled for: the data's assumptions, and the style of the model."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tfcompile.compiler.emit_llama import most_layers
 from tfcompile.compiler.lower import lower
 from tfcompile.compiler.style import Style
 from tfcompile.format.assumptions import Assumptions
@@ -25,4 +26,9 @@ class Job:
     def problem(self, graph: Graph) -> Problem:
         """Give the planner its means to analyse the graph and to lower it."""
         lowered = functools.lru_cache(maxsize=4)(lambda counts: lower(graph, dict(counts), self.style))
-        return Problem(lambda: self.setting(graph), lambda counts: lowered(frozenset(counts.items())))
+        problem = Problem(lambda: self.setting(graph), lambda counts: lowered(frozenset(counts.items())))
+        if not self.style.target.spec.llama:
+            return problem
+        return replace(
+            problem, most_layers=functools.cache(lambda: most_layers(problem.lower({}), graph.n, self.style))
+        )

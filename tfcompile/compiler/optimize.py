@@ -240,4 +240,9 @@ def estimated_layers(graph: Graph, job: Job, eps: float) -> int | None:
     if any(loop not in rewriter.guesses for loop in endless.values()):
         return None
     counts = {site: rewriter.guesses[loop] for site, loop in endless.items()}
-    return problem.lower(counts).layers * job.style.target.spec.stride
+    layers = problem.lower(counts).layers
+    return (
+        None
+        if job.style.target.spec.llama and layers > problem.most_layers()
+        else layers * job.style.target.spec.stride
+    )

@@ -13,7 +13,7 @@ from tfcompile.certificates.evidence import certify
 from tfcompile.compiler import arguments, checks, measured, prefixes, resolve
 from tfcompile.compiler.allocate import allocate
 from tfcompile.compiler.decoys import check_decoys
-from tfcompile.compiler.emit import emit
+from tfcompile.compiler.emit import Emitted, emit
 from tfcompile.compiler.emit_llama import emit_llama
 from tfcompile.compiler.examples import informed, warn_of_biased_intercept
 from tfcompile.compiler.feasibility import refuse_impossible
@@ -32,6 +32,7 @@ from tfcompile.ir.circuit import Circuit
 from tfcompile.ir.graph import deep_recursion
 from tfcompile.ir.meaning import check_same_meaning
 from tfcompile.ir.program import Graph
+from tfcompile.kernel.weights.pinning import Unpinned
 from tfcompile.language.context import Trace
 from tfcompile.language.tracing import Program, trace_program
 from tfcompile.model.transformer import Transformer
@@ -120,16 +121,20 @@ def compile(
         check_same_meaning(normal, graph)
         # The checker follows no solver, so it could not tell when one of its channels is free again.
         circuit = allocate(circuit, style.reuse and not (eps and checks.has_checks(graph)))
-        emitted = (
-            emit_llama(circuit, graph, style, decoys, seed) if style.target.spec.llama else emit(circuit, graph, style)
-        )
 
-        metadata = describe(written, params, job, graph, circuit, emitted, standardize=standardize, names=names)
-        metadata = replace(metadata, table=layout)
-        checkpoint = Checkpoint(emitted.weights, metadata)
-        if eps is not None:
-            checkpoint = replace(checkpoint, metadata=replace(metadata, certificate=certify(checkpoint)))
-        elif examples is not None:
+        def built(emitted: Emitted) -> Checkpoint:
+            metadata = describe(written, params, job, graph, circuit, emitted, standardize=standardize, names=names)
+            bare = Checkpoint(emitted.weights, metadata := replace(metadata, table=layout))
+            return bare if eps is None else replace(bare, metadata=replace(metadata, certificate=certify(bare)))
+
+        if not style.target.spec.llama:
+            checkpoint = built(emit(circuit, graph, style))
+        else:
+            try:
+                checkpoint = built(emit_llama(circuit, graph, style, decoys, seed))
+            except Unpinned as error:  # the checker bounds decoys and short prefixes more crudely than the plan does
+                checkpoint = built(emit_llama(circuit, graph, style, decoys, seed, error.needed))
+        if eps is None and examples is not None:
             measured.warn_if_far(checkpoint, graph, examples)
     return Transformer(checkpoint.sealed())
 

@@ -159,6 +159,8 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
     with reading(path):
         with safetensors.safe_open(os.fspath(path), framework="numpy") as file:
             slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            if "lm_head.weight" in slices and "tfcompile" not in (file.metadata() or {}):
+                raise Unread("it holds only the tensors of a Llama", "give the folder that it lies in")
             metadata = metadata_of((file.metadata() or {}).get("tfcompile"))
             for name, stored in slices.items():
                 check_dtype(name, _spelled(stored.get_dtype()))

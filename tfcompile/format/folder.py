@@ -21,7 +21,7 @@ from tfcompile.format.sparse import Sparse, held, sparse
 from tfcompile.format.weights import Array, Weights
 
 CONFIG, TENSORS, OURS = FILES = "config.json", "model.safetensors", "tfcompile.json"
-GRAPH = "circuit.graphml"
+GRAPH, _TOKENIZER = "circuit.graphml", ("tokenizer.json", "tokenizer_config.json")
 _PARTS = {
     "q": "self_attn.q_proj", "k": "self_attn.k_proj", "v": "self_attn.v_proj", "o": "self_attn.o_proj",
     "w1": "mlp.gate_proj", "up": "mlp.up_proj", "w2": "mlp.down_proj",
@@ -76,7 +76,7 @@ def _flat(part: str, tensor: Array) -> Array:
 
 def to_write(path: str | os.PathLike[str]) -> Path:
     """Refuses what can be seen to fail, so that long work need not come first."""
-    return folder_to_write(path, (*FILES, GRAPH), OURS)
+    return folder_to_write(path, (*FILES, GRAPH, *_TOKENIZER), OURS)
 
 
 def write(checkpoint: files.Checkpoint, path: str | os.PathLike[str], graph: bytes | None = None) -> None:
@@ -88,8 +88,20 @@ def write(checkpoint: files.Checkpoint, path: str | os.PathLike[str], graph: byt
         CONFIG: json.dumps(config(weights), indent=2).encode() + b"\n",
         OURS: json.dumps(ours, separators=(",", ":")).encode(),
         GRAPH: graph,
-    }
+    } | {name: json.dumps(content, indent=2).encode() for name, content in _tokenizer(config(weights)).items()}
     write_folder(path, target, contents)
+
+
+def _tokenizer(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The model reads no text, but some libraries open no folder without a tokenizer. Its words number the rows."""
+    words = {str(row): row for row in range(settings["vocab_size"])}
+    model = {"type": "WordLevel", "vocab": words, "unk_token": "0"}
+    marks = dict.fromkeys(("bos_token", "eos_token", "pad_token", "unk_token"), "0")
+    contents = (
+        {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model},
+        {"tokenizer_class": "PreTrainedTokenizerFast"} | marks,
+    )
+    return dict(zip(_TOKENIZER, contents, strict=True))
 
 
 def digest(path: str | os.PathLike[str]) -> str:

@@ -16,7 +16,7 @@ from tfcompile.errors import CertificationError
 from tfcompile.ir import graph as g
 from tfcompile.ir.bilinear import Bilinear, Tensor, bilinear, tensor_of
 from tfcompile.ir.constants import UNIT, ZERO
-from tfcompile.ir.curve import T
+from tfcompile.ir.curve import Curve, T, curve
 from tfcompile.ir.identities import is_local
 from tfcompile.ir.linear import Coefficient, entries, zero
 
@@ -69,16 +69,20 @@ def _as_products(node: g.Node) -> g.Form:
         pairs, place = _outer(node.value, score.key)
         tensor = {(i, place[i, b], b): UNIT for i, b in place}
         return bilinear(tensor, node.width, separated(_mean(node.rows, pairs)), score.query)
-    if isinstance(node, g.Map) and not node.curve.ramps and node.curve.smooth.is_polynomial(T):
-        factors = sympy.Poly(node.curve.smooth, T).all_coeffs()[::-1]
-        if len(factors) <= _DEGREE + 1:
-            powers, each = [g.constant(UNIT, node.width), node.argument], {(i, i, i): UNIT for i in range(node.width)}
-            for k in range(2, len(factors)):
-                powers.append(bilinear(each, node.width, powers[k // 2], powers[k - k // 2]))
-            return sum(
-                (power.times(c, node.width) for power, c in zip(powers, factors, strict=False)), zero(node.width)
-            )
+    if isinstance(node, g.Map) and 0 < len(factors := _polynomial(node.curve)) <= _DEGREE + 1:
+        powers, each = [g.constant(UNIT, node.width), node.argument], {(i, i, i): UNIT for i in range(node.width)}
+        for k in range(2, len(factors)):
+            powers.append(bilinear(each, node.width, powers[k // 2], powers[k - k // 2]))
+        return sum((power.times(c, node.width) for power, c in zip(powers, factors, strict=False)), zero(node.width))
     return g.form(node)
+
+
+def _polynomial(function: Curve) -> list[Expr]:
+    """The factor of each power, the lowest first; none for another curve. A curve keeps its linear term as ramps."""
+    slope = curve(function.ramps).linear_slope()
+    if slope is None or not function.smooth.is_polynomial(T):
+        return []
+    return list(sympy.Poly(function.smooth + slope * T, T).all_coeffs()[::-1])
 
 
 def _mean(rows: g.Rows, value: g.Form) -> g.Form:
@@ -104,6 +108,8 @@ def _terms(value: g.Form, level: int) -> _Terms:
             parts = _terms(product, level)
         elif isinstance(atom, g.State | g.Result):
             raise Inseparable(atom, "a mean reads a loop's state at each row")
+        elif isinstance(atom, g.Map) and _polynomial(atom.curve):
+            raise Inseparable(atom, f"a mean reads a power above {_DEGREE} of a value that depends on other rows")
         else:
             raise Inseparable(atom, "a mean reads a nonlinear function of a value that depends on other rows")
         terms += [(each, shared, _times(c, atom.width, tensor)) for each, shared, tensor in parts]

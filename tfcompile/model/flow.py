@@ -96,16 +96,16 @@ def _clears(channel: int, writers: list[tuple[list[_Row], float]], one: int) -> 
 
 
 def edges(weights: Weights, softmax: bool, one: int, most: int) -> Iterator[Edge]:
-    """A channel that an MLP only clears forgets who wrote it. `one` is the channel of the constant 1."""
+    """A channel that an MLP only clears counts as written by that MLP alone. `one` is the channel of the constant 1."""
     blocks, order = [_Block(sparse(block), softmax, one) for block in weights.blocks], weights.schedule.tolist()
     read = live = frozenset(np.flatnonzero(weights.readout.any(axis=0)).tolist())
     known: dict[tuple[Callable[[Channels], list[Part]], Channels], tuple[list[Part], Channels]] = {}
     halves: list[list[Part]] = []
     for block in (blocks[index] for index in reversed(order)):
-        for half, cleared in ((block.of_mlp, block.cleared), (block.of_heads, frozenset())):
+        for half in (block.of_mlp, block.of_heads):
             if (half, live) not in known:
-                parts = half(kept := live - cleared)
-                known[half, live] = parts, kept | _union(each for part in parts for each in part.reads.values())
+                parts = half(live)
+                known[half, live] = parts, live | _union(each for part in parts for each in part.reads.values())
             parts, live = known[half, live]
             halves.append(parts)
     halves = [*reversed(halves), [Part((), {"": read}, frozenset())]]

@@ -126,6 +126,8 @@ def in_a_loop(loops: Collection[Outcome], setting: Setting, most: int, unconverg
     for factor, found in sorted(rates, key=lambda pair: -float(pair[0])):
         if unconverged or 0 < float(1 - factor.value) * most < 10:
             cause = f"the steps converge too slowly for the limit of {limits.LAYERS:,} layers"
+            if setting.target.llama:
+                cause = f"the steps converge too slowly, since a Llama of this width has room for {most:,} of them"
             if found.curvature is not None:
                 cause += "; the objective's curvature ranges from {:.3g} to {:.3g}".format(
                     *curvature_range(found.curvature)

@@ -55,6 +55,7 @@ class Problem:
 
     setting: Callable[[], Setting]
     lower: Callable[[Mapping[str, int]], Circuit]
+    most_layers: Callable[[], int] = lambda: limits.LAYERS
 
     def rounds(self) -> list[tuple[g.Loop, g.Phase, Round]]:
         checked = solvers.parts(self.setting().graph, self.lower({})).items
@@ -221,14 +222,16 @@ class _Search:
         self.problem, self.graph, self.effort = problem, problem.setting().graph, effort
         rounds = problem.rounds()
         self.open = [part.site for loop, _, part in rounds if loop.endless]
-        fixed = problem.lower({}).layers
-        if fixed > limits.LAYERS:
-            cause = f"the model would have {fixed:,} layers; the limit is {limits.LAYERS:,}"
+        fixed, allowed = problem.lower({}).layers, problem.most_layers()
+        if fixed > allowed:
+            cause = f"the model would have {fixed:,} layers; the limit is {allowed:,}" + " at this width" * (
+                allowed < limits.LAYERS
+            )
             raise CertificationError(
                 cause, "take fewer steps", self.graph.sources.get(rounds[0][0]) if rounds else None
             )
         per_step = problem.lower(dict.fromkeys(self.open, 1 + limits.LAYERS)).layers // limits.LAYERS
-        self.most = max((limits.LAYERS - fixed) // max(per_step, 1), 1)
+        self.most = max((allowed - fixed) // max(per_step, 1), 1)
         if any(loop.endless and _is_too_long_to_unroll(loop, part) for loop, _, part in rounds):  # steps multiply
             self.most = 2 ** max(k for k in range(11) if not k or self._fits(2**k))
         counts = {site: 1 if rules[site] is RuleTag.OBJECTIVE_GAP else self.most for site in self.open}
@@ -252,7 +255,7 @@ class _Search:
         effort.add(steps=self.size)
 
     def _fits(self, count: int) -> bool:
-        return self.problem.lower(dict.fromkeys(self.open, count)).layers <= limits.LAYERS
+        return self.problem.lower(dict.fromkeys(self.open, count)).layers <= self.problem.most_layers()
 
     def _settle(self, circuit: Circuit, tables: Tables) -> tuple[Circuit, Analysis]:
         self.effort.add(steps=self.size)

@@ -27,6 +27,14 @@ _U, _TINY, _HUGE = ROUNDOFF["float32"], 2.0**-126, 2.0**127
 _Block = Mapping[str, Sparse]
 
 
+class Unpinned(CertificationError):
+    """The large channel must exceed `needed`."""
+
+    def __init__(self, cause: str, needed: float) -> None:
+        super().__init__(cause, "rescale the data")
+        self.needed = needed
+
+
 @np.errstate(all="ignore")
 def check_pinned(
     weights: Weights, layers: Mapping[int, Layer], layout: Layout, assumed: Assumptions, largest: float
@@ -51,7 +59,7 @@ def check_pinned(
     squares, size = float(read @ read + by_decoys @ by_decoys), float(weights.role_embed[0, min(layout.large)])
     if not _ROOM * squares < _U * size**2:
         cause = f"channels may reach {math.sqrt(squares):.3g}, which is too near the {size:.3g} that pins RMSNorm"
-        raise CertificationError(cause, "rescale the data")
+        raise Unpinned(cause, math.sqrt(_ROOM * squares / _U))
     _check_underflow(weights, blocks, scale, max(largest, 1.0))
 
 
