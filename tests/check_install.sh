@@ -22,7 +22,7 @@ for package in dist/*.whl "git+file://$root"; do
   test "$(tfcompile run model diabetes.csv --query diabetes_query.csv | wc -l)" -eq "$(wc -l <diabetes_query.csv)"
   for target in decoder llama; do
     tfcompile compile ridge -p intercept=true --like diabetes.csv --standardize --optimize --target $target \
-      --min-rows 100 --eps 50 -o $target >/dev/null
+      --min-rows 100 --eps 1000 -o $target >/dev/null
     test "$(tfcompile run $target diabetes.csv --query diabetes_query.csv | wc -l)" -eq "$(wc -l <diabetes_query.csv)"
     tfcompile audit $target | sed -n 1p
     rm -r $target

@@ -18,7 +18,7 @@ from tfcompile.ir.bilinear import Bilinear, Tensor, bilinear, tensor_of
 from tfcompile.ir.constants import UNIT, ZERO
 from tfcompile.ir.curve import Curve, T, curve
 from tfcompile.ir.identities import is_local
-from tfcompile.ir.linear import Coefficient, entries, zero
+from tfcompile.ir.linear import Coefficient, compose, entries, zero
 
 _Terms: TypeAlias = list[tuple[g.Form, g.Form, Tensor]]  # Σ tensor(per-row factor, shared factor)
 _DEGREE = 8  # up to which a polynomial curve is built from products
@@ -38,7 +38,32 @@ def separated(form: g.Form) -> g.Form:
 
     The factors of its products are the graph's own values, or are separated already.
     """
-    return form.substitute(_separated)
+    return _merged(form.substitute(_separated))
+
+
+def _merged(form: g.Form) -> g.Form:
+    """Products of the same two shared values become one. So the three products of means in a covariance are one."""
+    groups: dict[tuple[g.Form, g.Form], list[tuple[g.Form, Tensor]]] = defaultdict(list)
+    for atom, c in form:
+        if isinstance(atom, Bilinear) and not atom.per_row:
+            (s, left), (r, right) = map(_unscaled, atom.operands)
+            tensor = _times(compose(s * r, c), atom.width, _tensor(atom))
+            if right.digest < left.digest:
+                left, right, tensor = right, left, {(i, b, a): entry for (i, a, b), entry in tensor.items()}
+            groups[left, right].append((g.form(atom).times(c), tensor))
+    for (left, right), terms in (group for group in groups.items() if len(group[1]) > 1):
+        sums = defaultdict[tuple[int, int, int], Expr](lambda: ZERO)
+        for term, tensor in terms:
+            form -= term
+            for (i, a, b), entry in tensor.items():
+                sums[(i, b, a) if left is right and b < a else (i, a, b)] += entry
+        form += bilinear(sums, form.width, left, right)
+    return form
+
+
+def _unscaled(form: g.Form) -> tuple[Expr, g.Form]:
+    scale = form.ratio(bare := g.form(form.atoms[0]))
+    return (UNIT, form) if scale is None else (scale, bare)
 
 
 @functools.lru_cache(maxsize=2**12)
@@ -96,8 +121,9 @@ def _mean(rows: g.Rows, value: g.Form) -> g.Form:
 
 
 def _terms(value: g.Form, level: int) -> _Terms:
-    shared = value.only(lambda atom: not atom.per_row)
-    steady = (value - shared).only(lambda atom: level >= 0 and level not in atom.free)
+    steady = value.only(lambda atom: level >= 0 and level not in atom.free)
+    steady = steady if steady.per_row else zero(value.width)
+    shared = (value - steady).only(lambda atom: not atom.per_row)
     terms = [_alone(steady)] * bool(steady.terms) + [_alone(shared)] * bool(shared.terms)
     for atom, c in value - shared - steady:
         if level < 0 and is_local(atom) and not isinstance(atom, Bilinear):  # so that means share their products
