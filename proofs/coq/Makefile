@@ -1,0 +1,38 @@
+# `make` checks the theorem in Model.v. `make recheck` checks it again with coqchk, Coq's separate checker.
+COQC ?= coqc
+COQCHK ?= coqchk
+PATHS := -Q . Tfcompile
+# The standard library's axioms for the real numbers and for classical logic.
+AXIOMS := ClassicalDedekindReals.sig_forall_dec ClassicalDedekindReals.sig_not_dec Classical_Prop.classic \
+	FunctionalExtensionality.functional_extensionality_dep
+
+.PHONY: theorem library recheck
+.DELETE_ON_ERROR:
+
+theorem: axioms.txt
+	@cat axioms.txt
+	@echo "Coq has checked the theorem in Model.v."
+
+library: Soundness.vo Exact.vo Ieee.vo
+
+recheck: theorem
+	$(COQCHK) -silent -output-context -bytecode-compiler yes $(PATHS) Tfcompile.Model
+
+axioms.txt: Model.v Soundness.vo Exact.vo Ieee.vo
+	$(COQC) $(PATHS) Model.v > $@
+	@awk -v allowed=" Axioms: $(AXIOMS) " '/^Axioms:/ { listed = 1 } \
+		/^[^ ]/ && !index(allowed, " " $$1 " ") { print "The theorem rests on " $$1 "."; failed = 1 } \
+		END { if (!listed) print "Model.v does not print its axioms."; exit failed || !listed }' $@
+
+%.vo: %.v
+	$(COQC) $(PATHS) $<
+
+Vectors.vo: Statement.vo
+Descent.vo Rounding.vo: Vectors.vo
+Layers.vo Rationals.vo: Rounding.vo
+Curves.vo: Descent.vo Rationals.vo
+Registers.vo: Curves.vo Layers.vo
+Heads.vo: Descent.vo Layers.vo Rationals.vo
+Checker.vo: Heads.vo Registers.vo
+Soundness.vo: Checker.vo
+Exact.vo Ieee.vo: Rationals.vo
