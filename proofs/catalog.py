@@ -9,8 +9,9 @@ from tfcompile.kernel.logic import lemmas
 from tfcompile.kernel.logic.lemma import STEP, Lemma, dot, norm
 from tfcompile.kernel.logic.lemmas import A, a, b, c, eta, gap, v, x
 from tfcompile.proofs import citations as cited
-from tfcompile.proofs import supporting
+from tfcompile.proofs import in_coq, supporting
 from tfcompile.proofs.citations import Citation
+from tfcompile.proofs.in_coq import CoqFact
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Fact:
     """An instance of something that holds for all vectors."""
 
     relation: Any
-    origin: Citation | Lemma | None  # None for the definition of the norm
+    origin: Citation | CoqFact | Lemma | None  # None for the definition of the norm
 
 
 def square(vector: Expr) -> Fact:
@@ -26,7 +27,7 @@ def square(vector: Expr) -> Fact:
 
 
 def cauchy_schwarz(left: Expr, right: Expr) -> Fact:
-    return Fact(Abs(dot(left, right)) <= norm(left) * norm(right), cited.CAUCHY_SCHWARZ)
+    return Fact(Abs(dot(left, right)) <= norm(left) * norm(right), in_coq.CAUCHY_SCHWARZ)
 
 
 def triangle(left: Expr, right: Expr) -> Fact:
@@ -39,11 +40,11 @@ class Proof:
 
     lemma: Lemma
     facts: tuple[Fact, ...] = ()
-    rests_on: tuple[Citation | Lemma, ...] = ()
+    rests_on: tuple[Citation | CoqFact | Lemma, ...] = ()
     invariant: Any = None
 
     @property
-    def origins(self) -> list[Citation | Lemma]:
+    def origins(self) -> list[Citation | CoqFact | Lemma]:
         return list(dict.fromkeys([*(fact.origin for fact in self.facts if fact.origin), *self.rests_on]))
 
 
@@ -64,19 +65,23 @@ _ALL = (  # each comes after those that it rests on
     Proof(lemmas.PRODUCT_ERROR, (triangle(a, b), triangle(a + b, c)), (lemmas.PRODUCT, lemmas.MEAN)),
     Proof(lemmas.INTERPOLATION, rests_on=(cited.MEAN_VALUE,)),
     Proof(lemmas.CURVE_ERROR, (triangle(a - b, b - c),), (lemmas.INTERPOLATION, cited.MEAN_VALUE)),
-    Proof(lemmas.GAMMA, rests_on=(cited.FLOATING_POINT,)),
-    Proof(lemmas.ROUNDING, (triangle(a, b), square(b)), (lemmas.GAMMA, supporting.GAMMAS, supporting.ROUNDED_PAIR)),
+    Proof(lemmas.GAMMA, rests_on=(in_coq.FLOATING_POINT,)),
+    Proof(
+        lemmas.ROUNDING,
+        (triangle(a, b), square(b)),
+        (lemmas.GAMMA, supporting.GAMMAS, supporting.ROUNDED_PAIR, in_coq.ROUNDED_SUM),
+    ),
     Proof(lemmas.MASK, rests_on=(lemmas.GAMMA,)),
-    Proof(supporting.QUOTIENTS, rests_on=(cited.FLOATING_POINT,)),
+    Proof(supporting.QUOTIENTS, rests_on=(in_coq.FLOATING_POINT,)),
     Proof(supporting.ROUNDED_SCORE, rests_on=(cited.EXPONENTIAL,)),
     Proof(supporting.SINKS, rests_on=(cited.EXPONENTIAL,)),
     Proof(lemmas.SINH, rests_on=(cited.EXPONENTIAL, supporting.SINKS)),
     Proof(lemmas.COSH, rests_on=(cited.EXPONENTIAL, supporting.ROUNDED_SCORE, supporting.QUOTIENTS)),
     Proof(lemmas.LEAST_CURVATURE, rests_on=(cited.MEAN_VALUE,)),
     Proof(lemmas.MOST_CURVATURE, rests_on=(cited.MEAN_VALUE, cited.SOFTMAX)),
-    Proof(lemmas.STEP_FACTOR, rests_on=(cited.MATRIX_NORMS,)),
+    Proof(lemmas.STEP_FACTOR, rests_on=(in_coq.DESCENT, in_coq.PROXIMAL, cited.MATRIX_NORMS)),
     Proof(lemmas.CONVEX),
-    Proof(lemmas.CONTRACTION),
+    Proof(lemmas.CONTRACTION, rests_on=(in_coq.GEOMETRIC,)),
     Proof(lemmas.LIPSCHITZ),
     Proof(lemmas.FIXED_POINT, (triangle(v - a, a),), (cited.BANACH,)),
     Proof(lemmas.APPROACH),
@@ -85,10 +90,10 @@ _ALL = (  # each comes after those that it rests on
     Proof(supporting.SWITCH),
     Proof(supporting.ORACLE),
     Proof(lemmas.NEAR_BEST, rests_on=(supporting.DEALING,)),
-    Proof(lemmas.SHARES, (), (cited.CAUCHY_SCHWARZ,), x(STEP) ** 2 <= 4 * STEP * lemmas.K * lemmas.e**2),
+    Proof(lemmas.SHARES, (), (in_coq.CAUCHY_SCHWARZ,), x(STEP) ** 2 <= 4 * STEP * lemmas.K * lemmas.e**2),
     Proof(lemmas.BLEND, (), (supporting.TRIANGLE, supporting.DEALING, supporting.SWITCH), x(STEP) <= gap(STEP) * A),
     Proof(supporting.SUPERPOSITION, rests_on=(supporting.TRIANGLE,)),
-    Proof(supporting.IN_FLOATS, rests_on=(supporting.SUPERPOSITION, cited.FLOATING_POINT)),
+    Proof(supporting.IN_FLOATS, rests_on=(supporting.SUPERPOSITION, in_coq.FLOATING_POINT)),
     Proof(supporting.DOUBLING),
     Proof(lemmas.SUPREMUM, rests_on=(cited.CHEBYSHEV, supporting.IN_FLOATS)),
     Proof(lemmas.SPECTRAL, (), (cited.EIGENVECTORS, supporting.SUPERPOSITION), x(STEP) ** 2 <= lemmas.C**2 * gap(STEP)),
@@ -99,7 +104,7 @@ _ALL = (  # each comes after those that it rests on
     Proof(lemmas.SQUARING, (triangle(a, b), triangle(a + b, c)), (supporting.DOUBLING, cited.MATRIX_NORMS)),
     Proof(supporting.BELOW_DIAGONAL, (square(a - b),)),
     Proof(lemmas.KERNEL_FACTOR, rests_on=(cited.MATRIX_NORMS, cited.SCHUR_PRODUCT, supporting.BELOW_DIAGONAL)),
-    Proof(lemmas.WHITENING, rests_on=(cited.MATRIX_NORMS, cited.CAUCHY_SCHWARZ, cited.MEAN_VALUE_INEQUALITY)),
+    Proof(lemmas.WHITENING, rests_on=(cited.MATRIX_NORMS, in_coq.CAUCHY_SCHWARZ, cited.MEAN_VALUE_INEQUALITY)),
     Proof(lemmas.WHITENED, rests_on=(cited.EIGENVECTORS,)),
     Proof(lemmas.TRAPPED),
     Proof(lemmas.TWO_NORMS),
@@ -122,10 +127,19 @@ CITED_LEMMAS: dict[Lemma, Citation] = {}  # a kernel lemma that is taken from th
 
 def citations(lemma: Lemma) -> list[Citation]:
     """All that a lemma takes on trust."""
+    return [fact for fact in _facts(lemma) if isinstance(fact, Citation)]
+
+
+def coq_facts(lemma: Lemma) -> list[CoqFact]:
+    """All that it takes from the Coq library."""
+    return [fact for fact in _facts(lemma) if isinstance(fact, CoqFact)]
+
+
+def _facts(lemma: Lemma) -> list[Citation | CoqFact]:
     if lemma not in PROOFS:
         return [CITED_LEMMAS[lemma]] if lemma in CITED_LEMMAS else []
-    found = (citations(origin) if isinstance(origin, Lemma) else [origin] for origin in PROOFS[lemma].origins)
-    return list(dict.fromkeys(citation for listed in found for citation in listed))
+    found = (_facts(origin) if isinstance(origin, Lemma) else [origin] for origin in PROOFS[lemma].origins)
+    return list(dict.fromkeys(fact for listed in found for fact in listed))
 
 
 def status(lemma: Lemma) -> str:

@@ -22,16 +22,6 @@ def _unchecked(name: str, text: str, source: str) -> Citation:
     return Citation(name, text, f"{source} (unchecked against that text)")
 
 
-CAUCHY_SCHWARZ = _checked(
-    "Cauchy–Schwarz",
-    "An inner product is at most the product of the norms.",
-    "Mathlib, abs_real_inner_le_norm",
-)
-FLOATING_POINT = _unchecked(
-    "the floating-point model",
-    "Short of overflow, each sum, product and quotient errs by a relative u at most, or by an underflow.",
-    "Higham, Accuracy and Stability of Numerical Algorithms, 2nd ed., ch. 2",
-)
 MEAN_VALUE = _unchecked(
     "the mean value theorem",
     "A chord's slope lies among the function's; and f less its chord is f″·(t − a)(t − b)/2, for some value of f″.",

@@ -16,7 +16,7 @@ theorem: axioms.txt
 library: Soundness.vo Exact.vo Ieee.vo
 
 recheck: theorem
-	$(COQCHK) -silent -output-context -bytecode-compiler yes $(PATHS) Tfcompile.Model
+	$(COQCHK) -silent -o -bytecode-compiler yes $(PATHS) Tfcompile.Model
 
 axioms.txt: Model.v Soundness.vo Exact.vo Ieee.vo
 	$(COQC) $(PATHS) Model.v > $@

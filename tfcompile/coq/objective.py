@@ -39,7 +39,9 @@ def objective_of(graph: Graph) -> Objective:
         raise NotCovered("its loop does not repeat one step of proximal gradient descent")
     rate, outer = _gradient_factor(graph, descent), _outer_map(descent)
     # The proximal map has the slope 1, so any other slope is a factor of its argument.
-    if (scale := max(outer.slopes, key=abs)) * rate >= 0:
+    if (scale := max(outer.slopes, key=abs)) == 0:
+        raise NotCovered("its step gives the same w on all data")
+    if scale * rate >= 0:
         raise NotCovered("its step does not move against the gradient")
     eta, ends = -scale * rate, [(outer.slopes[end], outer.values[end]) for end in (0, -1)][:: 1 if scale > 0 else -1]
     low, high = (None if slope else value for slope, value in ends)

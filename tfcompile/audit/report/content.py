@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 from sympy import Expr
 
-from tfcompile.audit.report import numbers, premises
+from tfcompile.audit.report import in_coq, numbers, premises
 from tfcompile.audit.report.argument import Point, argument
 from tfcompile.audit.report.derivation import Steps
 from tfcompile.audit.report.paper import comparison
@@ -24,6 +24,7 @@ from tfcompile.kernel.logic import lemmas
 from tfcompile.kernel.logic.lemma import Lemma
 from tfcompile.kernel.rules.rule import SHARED_PREMISES, Rule
 from tfcompile.proofs import catalog
+from tfcompile.proofs.in_coq import NOT_RUN
 
 CAVEAT = "The bound compares the model with the program. It does not say how well the program predicts."
 OTHER_CHECKER = (
@@ -71,6 +72,7 @@ class Report:
         applied = {step.lemma for step in evidence.steps}
         used = [lemma for lemma in lemmas.ALL.values() if lemma.name in applied]
         cited = dict.fromkeys(citation for lemma in used for citation in catalog.citations(lemma))
+        facts = dict.fromkeys(fact for lemma in used for fact in catalog.coq_facts(lemma))
         same_checker = metadata.certificate is not None and metadata.certificate.checker == evidence.checker
         claims, say = list(map(self._claim, evidence.claims)), partial(self.voice.naming.translate, quoted=True)
         return {
@@ -100,7 +102,10 @@ class Report:
             "rules": _rules(audit, self.voice),
             "lemmas": list(map(_lemma, used)),
             "cited": list(map(asdict, cited)),
+            "in_coq": [fact.to_json() for fact in facts],
+            "in_coq_caveat": NOT_RUN,
             "trusted": premises.trusted(audit),
+            "coq": in_coq.export(audit),
             "same_checker": same_checker,
         }
 
