@@ -52,7 +52,7 @@ PROXIMAL = CoqFact(
 )
 GEOMETRIC = CoqFact(
     "errors add up geometrically",
-    "If each step turns an error e into at most ρ·e + δ, then L steps leave at most ρ^L·e + δ/(1 − ρ).",
+    "If each step turns an error e into at most ρ·e + δ, L steps leave at most ρ^L·e + δ·(1 − ρ^L)/(1 − ρ).",
     "Descent.v",
     ("errors_add_up",),
 )

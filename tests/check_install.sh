@@ -25,7 +25,10 @@ for package in dist/*.whl "git+file://$root"; do
   grep -q "<math" audit.html
   said=$(tfcompile export model --to onnx -o model.onnx 2>&1 || true)
   grep -q "pip install" <<<"$said"
-  rm model audit.html
+  tfcompile compile ridge --d 2 --n 8 -o model >/dev/null
+  tfcompile export model --to coq -o proof >/dev/null
+  diff <(ls proof) <( (ls "$root/proofs/coq"; echo Model.v) | sort)
+  rm -r model audit.html proof
   pip uninstall --quiet --yes tfcompile
   echo "ok: $package"
 done

@@ -152,7 +152,8 @@ Section Conditions.
     moved W + delta W <== (1 - rho W) * limit W /\ start W <== limit W /\
     (2 * optimum W + start W + floor W <== radius \/
      limit W - power downward (rho W) (steps L) * (limit W - start W) <== radius) /\
-    power upward (rho W) (steps L) * (optimum W + start W) + floor W <== distance W.
+    power upward (rho W) (steps L) * (optimum W + start W) + (1 - power downward (rho W) (steps L)) * floor W
+      <== distance W.
 
   Definition bound_holds : Prop :=
     0 <== leftover W /\ given (reused L) (fun s => size_of s <== leftover W) /\

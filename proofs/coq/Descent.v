@@ -206,20 +206,20 @@ End Descent.
 Fixpoint repeated {State : Type} (next : State -> State -> Prop) (L : nat) (s s' : State) : Prop :=
   match L with O => s' = s | S k => exists middle, next s middle /\ repeated next k middle s' end.
 
-(* If each step turns an error e into at most rho·e + delta, L steps leave at most rho^L·start + delta/(1 − rho).
-   [close k e s] says that the state s errs by at most e after k steps. *)
+(* If each step turns an error e into at most rho·e + delta, L steps leave at most
+   rho^L·start + (1 − rho^L)·delta/(1 − rho). [close k e s] says that the state s errs by at most e after k steps. *)
 Theorem errors_add_up {State : Type} (next : State -> State -> Prop) (close : nat -> R -> State -> Prop) rho delta floor start L :
-  0 <= rho <= 1 -> 0 <= start -> delta <= (1 - rho) * floor ->
+  0 <= rho <= 1 -> 0 <= start -> 0 <= floor -> delta <= (1 - rho) * floor ->
   (forall k e e' s, e <= e' -> close k e s -> close k e' s) ->
   (forall k e s s', (k < L)%nat -> e <= start + floor -> close k e s -> next s s' -> close (S k) (rho * e + delta) s') ->
-  forall s s', close O (start + floor) s -> repeated next L s s' -> close L (rho ^ L * start + floor) s'.
+  forall s s', close O start s -> repeated next L s s' -> close L (rho ^ L * start + (1 - rho ^ L) * floor) s'.
 Proof.
-  intros Hr Hs Hd Looser Step.
-  assert (From : forall m k s s', (k + m = L)%nat -> close k (rho ^ k * start + floor) s -> repeated next m s s' ->
-                 close L (rho ^ L * start + floor) s').
+  intros Hr Hs Hf Hd Looser Step.
+  assert (From : forall m k s s', (k + m = L)%nat -> close k (rho ^ k * start + (1 - rho ^ k) * floor) s ->
+                 repeated next m s s' -> close L (rho ^ L * start + (1 - rho ^ L) * floor) s').
   { induction m as [| m IH]; simpl; intros k s s' E C; [intros ->; now rewrite <- E, Nat.add_0_r |].
     intros (middle & N & Rest). apply (IH (S k) middle); [lia | | easy].
-    assert (rho ^ k <= 1) by (rewrite <- (pow1 k); apply pow_incr; lra).
+    assert (0 <= rho ^ k <= 1) by (split; [apply pow_le | rewrite <- (pow1 k); apply pow_incr]; lra).
     eapply Looser; [| eapply Step; [lia | | exact C | exact N]]; simpl; nra. }
-  intros s s' C. apply (From L O); [easy | simpl; now rewrite Rmult_1_l].
+  intros s s' C. apply (From L O); [easy | revert C; apply Looser; simpl; lra].
 Qed.

@@ -297,10 +297,9 @@ Section Soundness.
     eapply close_looser;
       [| apply (errors_add_up (run_blocks (body L)) close (rho W) (delta W) (floor W) (optimum W + start W)) with (s := h)];
       try easy; try lra.
-    - pose proof (power_above (rho W) (steps L) ltac:(lra)). nra.
+    - pose proof (power_above (rho W) (steps L) ltac:(lra)). pose proof (power_below (rho W) (steps L) ltac:(lra)). nra.
     - apply close_looser.
     - apply close_step.
-    - revert C. apply close_looser. lra.
   Qed.
 
   (** * The first layers and the last *)

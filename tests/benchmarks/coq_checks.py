@@ -13,8 +13,9 @@ from tfcompile.coq.theorem import theorem_of
 MODELS = (
     "ridge --d 5 --n 40 --eps 1e-6",
     "lasso --d 5 --n 40 --eps 1e-6",
+    "ridge --d 20 --n 40 -p lam=0.07 --eps 1e-8",
     "ridge --d 20 --n 40 -p steps=1000",
-    "elastic_net --d 20 --n 40 --eps 1e-8",
+    "lasso --d 20 --n 40 --eps 1e-3",
     "nonnegative --d 5 --n 40 --eps 0.2 --dtype float32",
     "ridge --d 200 --n 1000",
 )

@@ -115,6 +115,14 @@ def test_the_command_states_the_theorem_of_its_folder(tmp_path):
     assert report["exportable"] and report["bound"] == pytest.approx(float(number))
 
 
+def test_the_notes_say_where_the_theorem_differs_from_the_certificate(tmp_path):
+    fixed, endless = (tfc.export(models.small("ridge", steps=steps), tmp_path, "coq") for steps in (3, None))
+    assert "another distance" in fixed["bound"] and "another distance" not in endless["bound"]
+    X, y, _ = models.sequence(models.small("ridge"))
+    standardized = tfc.compile(models.shipped("ridge"), like=(X, y), standardize=True)
+    assert "no part of it" in tfc.export(standardized, tmp_path, "coq")["standardization"]
+
+
 @pytest.mark.parametrize("form", ["txt", "md", "tex", "html"])
 def test_an_audit_says_whether_the_model_can_be_exported(form):
     covered, other = (" ".join(render(tfc.verify(models.small(name)), form).split()) for name in ("ridge", "huber"))

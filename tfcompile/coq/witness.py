@@ -152,10 +152,9 @@ class Search:
         )
 
         floor, limit = float_above(delta / (1 - rho)), float_above(max((self.moved + delta) / (1 - rho), self.start))
-        ball = min(
-            2 * self.optimum + self.start + floor, limit - power(downward, rho, layout.steps) * (limit - self.start)
-        )
-        distance = float_above(power(upward, rho, layout.steps) * (self.optimum + self.start) + floor)
+        least, most = (power(rounded, rho, layout.steps) for rounded in (downward, upward))
+        ball = min(2 * self.optimum + self.start + floor, limit - least * (limit - self.start))
+        distance = float_above(most * (self.optimum + self.start) + (1 - least) * floor)
         leftover = ZERO if layout.reused is None else sizes[layout.reused]
         score = self.longest * (self.optimum + distance + pad * self.root_d) + d * pad
         witness = Witness(

@@ -10,13 +10,16 @@ from tfcompile.model.transformer import Transformer
 
 def write(model: Transformer, path: str | os.PathLike[str]) -> dict[str, str]:
     """Returns the notes of `export`."""
-    checkpoint, certificate = model.checkpoint(), model.certificate
-    theorem = theorem_of(checkpoint)
+    theorem, certificate = theorem_of(checkpoint := model.checkpoint()), model.certificate
+    assert certificate is not None  # or there would be no theorem
     write_folder(path, source.files(theorem), known_by=(source.MODEL, source.STATEMENT))
+    bound = f"The certificate says: {certificate.in_full}"
+    if certificate.claim != "minimizer":
+        bound += " The theorem bounds another distance: it also counts what these steps leave to the minimizer."
     standardized = "The theorem is about the standardized features. Standardizing them is no part of it."
     return {
         "theorem": f"{theorem} Coq has not checked this yet: run make in the folder, which needs Coq and Flocq.",
         "standardization": standardized if checkpoint.metadata.standardize else "Features are used as they are.",
-        "bound": f"The certificate says: {certificate and certificate.in_full}",
+        "bound": bound,
         "assumptions": str(theorem.assumptions),
     }

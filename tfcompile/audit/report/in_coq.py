@@ -24,7 +24,7 @@ def export(audit: Audit) -> dict[str, Any]:
             "If make succeeds in that folder, the theorem rests on the following, in place of the list above.",
         ],
         "trusted": [
-            "Coq's kernel with its virtual machine, and its standard library's axioms for the reals and classical logic.",
+            "Coq's kernel and virtual machine, and its standard library's axioms for the reals and classical logic.",
             "That Statement.v says what you mean, and that Model.v holds your tensors, assumptions and objective.",
             "That the model runs by the documented forward pass in IEEE arithmetic, with its sums in any order. The "
             "dense engine is tested to do so. The fast engine regroups products, which only the certificate covers.",
