@@ -53,7 +53,8 @@ Proof.
   - intros [= <- <-]. ring.
   - destruct (ends a l h) as [[] |], (ends b l h) as [[] |]; try easy. intros E.
     apply (f_equal (fun o => match o with Some e => (Q2R (fst e), Q2R (snd e)) | None => (0, 0) end)) in E.
-    cbn [fst snd] in E. autorewrite with reals in E. injection E as <- <-. rewrite (IHa _ _ eq_refl), (IHb _ _ eq_refl). ring.
+    cbn [fst snd] in E. autorewrite with reals in E. injection E as <- <-.
+    rewrite (IHa _ _ eq_refl), (IHb _ _ eq_refl). ring.
   - destruct (ends a l h) as [[] |]; [| easy]. intros [= <- <-]. rewrite (IH _ _ eq_refl), !Q2R_mult. ring.
   - destruct (ends a l h) as [[v w] |]; [| easy]. rewrite (IH _ _ eq_refl).
     destruct (passes (0%Q <= v /\ _)) eqn:E; [| clear E; destruct (passes _) eqn:E; [| easy]];

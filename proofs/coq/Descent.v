@@ -32,7 +32,8 @@ Proof.
   assert (S : (s = t - theta /\ 0 <= s) \/ (s = t + theta /\ s <= 0) \/ (s = 0 /\ - theta <= t <= theta))
     by (unfold s, shrink; piecewise).
   assert (C : inside lo hi p /\ (p = s \/ s <= p <= v \/ v <= p <= s)).
-  { unfold p, prox, inside in *. fold s. clearbody s. clear S p. destruct lo, hi; simpl in *; piecewise; intuition lra. }
+  { unfold p, prox, inside in *. fold s. clearbody s. clear S p. destruct lo, hi; simpl in *; piecewise; intuition lra.
+    }
   clearbody p s. destruct C as [I C]. split; [easy |]. clear I Hv.
   destruct S as [[-> S] | [[-> S] | [-> S]]], C as [C | [C | C]]; piecewise; nra.
 Qed.
@@ -67,14 +68,16 @@ Section Descent.
   Lemma dot_combined v e : dot d v (combined e) = dot n (scores v) e / INR n.
   Proof.
     unfold dot, combined, scores, Rdiv.
-    rewrite (sum_ext d _ (fun c => / INR n * sum n (fun j => v c * (e j * x j c)))) by (intros; rewrite sum_scale; ring).
+    rewrite (sum_ext d _ (fun c => / INR n * sum n (fun j => v c * (e j * x j c)))) by (intros; rewrite sum_scale;
+      ring).
     rewrite sum_scale, sum_swap, Rmult_comm. f_equal. apply sum_ext. intros j _.
     unfold dot. rewrite Rmult_comm, <- sum_scale. apply sum_ext. intros; ring.
   Qed.
 
   Lemma scores_square p a q b :
     dot n (scores (fun c => p * a c + q * b c)) (scores (fun c => p * a c + q * b c))
-    = p * p * dot n (scores a) (scores a) + 2 * p * q * dot n (scores a) (scores b) + q * q * dot n (scores b) (scores b).
+    = p * p * dot n (scores a) (scores a) + 2 * p * q * dot n (scores a) (scores b) + q * q * dot n (scores b) (scores
+      b).
   Proof. rewrite <- dot_square. apply sum_ext. intros. unfold scores. now rewrite dot_linear. Qed.
 
   Theorem descent_contracts alpha beta rho : 0 < rho -> 0 <= eta ->
@@ -94,7 +97,8 @@ Section Descent.
       assert (F : forall z, dot d a (fun c => eta * z c) = eta * dot d a z).
       { intros. unfold dot. rewrite <- sum_scale. apply sum_ext; intros; ring. }
       rewrite !E, !F, !dot_combined, !dot_minus.
-      replace (dot n (scores a) (scores (fun c => v c - w c))) with (dot n (scores a) (fun j => scores v j - scores w j)).
+      replace (dot n (scores a) (scores (fun c => v c - w c)))
+        with (dot n (scores a) (fun j => scores v j - scores w j)).
       + rewrite dot_minus. unfold scores. lra.
       + apply sum_ext. intros. unfold scores. now rewrite dot_minus.
   Qed.
@@ -125,7 +129,8 @@ Section Descent.
     norm d (gradient w) <= root * (root * radius + label).
   Proof.
     intros Hr Hs Hy Hw. pose proof (norm_pos d w). assert (0 <= label) by (specialize (Hy O some_rows); piecewise).
-    apply combined_below; [easy | nonneg | easy |]. eapply Rle_trans; [apply (norm_affine n _ 1 (scores w) label) |]; try lra.
+    apply combined_below; [easy | nonneg | easy |].
+    eapply Rle_trans; [apply (norm_affine n _ 1 (scores w) label) |]; try lra.
     - intros j Hj. specialize (Hy j Hj). unfold scores. piecewise.
     - pose proof (scores_below root w Hr Hs).
       assert (root * norm d w * sqrt (INR n) <= root * radius * sqrt (INR n)) by monotone. lra.
@@ -146,7 +151,8 @@ Section Descent.
   Lemma trace_below beta : (forall v, curvature v <= beta * dot d v v) ->
     sum n (fun j => dot d (x j) (x j)) <= INR n * (INR d * beta).
   Proof.
-    intros H. unfold dot. rewrite sum_swap. replace (INR n * _) with (sum d (fun _ => beta * INR n)) by (rewrite sum_const; ring).
+    intros H. unfold dot. rewrite sum_swap.
+    replace (INR n * _) with (sum d (fun _ => beta * INR n)) by (rewrite sum_const; ring).
     apply sum_le. intros c Hc. set (e := fun k => if k =? c then 1 else 0).
     assert (E : forall v, dot d v e = v c).
     { intros. unfold dot, e. rewrite (sum_only d _ c Hc); [rewrite Nat.eqb_refl; ring |].
@@ -208,10 +214,12 @@ Fixpoint repeated {State : Type} (next : State -> State -> Prop) (L : nat) (s s'
 
 (* If each step turns an error e into at most rho·e + delta, L steps leave at most
    rho^L·start + (1 − rho^L)·delta/(1 − rho). [close k e s] says that the state s errs by at most e after k steps. *)
-Theorem errors_add_up {State : Type} (next : State -> State -> Prop) (close : nat -> R -> State -> Prop) rho delta floor start L :
+Theorem errors_add_up {State : Type} (next : State -> State -> Prop) (close :
+  nat -> R -> State -> Prop) rho delta floor start L :
   0 <= rho <= 1 -> 0 <= start -> 0 <= floor -> delta <= (1 - rho) * floor ->
   (forall k e e' s, e <= e' -> close k e s -> close k e' s) ->
-  (forall k e s s', (k < L)%nat -> e <= start + floor -> close k e s -> next s s' -> close (S k) (rho * e + delta) s') ->
+  (forall k e s s', (k < L)%nat -> e <= start + floor -> close k e s -> next s s' ->
+    close (S k) (rho * e + delta) s') ->
   forall s s', close O start s -> repeated next L s s' -> close L (rho ^ L * start + (1 - rho ^ L) * floor) s'.
 Proof.
   intros Hr Hs Hf Hd Looser Step.

@@ -41,8 +41,11 @@ Section Weaken.
 End Weaken.
 
 Theorem within_real_arithmetic A M P bound :
-  passes (0%Q <= unit_roundoff A /\ 0%Q <= underflow A) = true -> within A M P bound -> within real_arithmetic M P bound.
-Proof. intros Signs%passed K x y w out Best Assumed Run. rewrite Q2R_integer in Signs. now apply (K x y), run_weaken. Qed.
+  passes (0%Q <= unit_roundoff A /\ 0%Q <= underflow A) = true -> within A M P bound ->
+    within real_arithmetic M P bound.
+Proof.
+  intros Signs%passed K x y w out Best Assumed Run. rewrite Q2R_integer in Signs. now apply (K x y), run_weaken.
+Qed.
 
 (** * The forward pass as a function on rationals *)
 
@@ -72,27 +75,35 @@ Definition after_attention T D (B : block) h :=
 Definition after_neurons T D (B : block) h :=
   let pre := projected T D (w1 B) h in
   table T D (fun i c => add_up (h i c) (multiplied (length (w1 B)) (weight_at (w2 B) c) (fun f => Qmax (pre i f) 0))).
-Definition after_layers T D (Bs : list block) h := fold_left (fun h B => after_neurons T D B (after_attention T D B h)) Bs h.
+Definition after_layers T D (Bs : list block) h :=
+  fold_left (fun h B => after_neurons T D B (after_attention T D B h)) Bs h.
 
 Definition token_of (d n : nat) (x : nat -> nat -> Q) (y : nat -> Q) (i c : nat) : Q :=
   if c <? d then x i c else if i <? n then y i else 0%Q.
 Definition after_embedding (M : model) d n x y := table (S n) (width M) (fun i c =>
-  add_up (weight_at (role_embed M) (nth i (roles M) O) c) (multiplied (S d) (weight_at (embed M) c) (token_of d n x y i))).
+  add_up (weight_at (role_embed M) (nth i (roles M) O) c) (multiplied (S d) (weight_at (embed M) c) (token_of d n x y
+    i))).
 Definition forward (M : model) (d n : nat) (x : nat -> nat -> Q) (y : nat -> Q) : Q :=
   let Bs := map (fun b => nth b (blocks M) no_block) (schedule M) in
-  add_up 0 (multiplied (width M) (weight_at (readout M) 0) (after_layers (S n) (width M) Bs (after_embedding M d n x y) n)).
+  add_up 0 (multiplied (width M) (weight_at (readout M) 0) (after_layers (S n) (width M) Bs (after_embedding M d n x y)
+    n)).
 
 Notation reals h := (fun i c : nat => Q2R (h i c)).
 
 Lemma stored_at {X} (default : X) n f c : (c < n)%nat -> stored default n f c = f c.
-Proof. intros. unfold stored. rewrite (nth_indep _ _ (f O)), map_nth, seq_nth; now rewrite ?map_length, ?seq_length. Qed.
+Proof.
+  intros. unfold stored. rewrite (nth_indep _ _ (f O)), map_nth, seq_nth; now rewrite ?map_length, ?seq_length.
+Qed.
 Lemma table_at T n f i c : (i < T)%nat -> (c < n)%nat -> table T n f i c = f i c.
 Proof. intros. unfold table. now rewrite !stored_at. Qed.
 Lemma Q2R_add_exactly a b : Q2R (add_exactly a b) = a + b.
-Proof. unfold add_exactly. destruct (Qeq_bool a 0) eqn:E; [apply RMicromega.Qeq_true in E; rewrite E |]; autorewrite with reals; lra. Qed.
+Proof.
+  unfold add_exactly. destruct (Qeq_bool a 0) eqn:E; [apply RMicromega.Qeq_true in E; rewrite E |]; autorewrite with reals; lra.
+Qed.
 Lemma Q2R_weight m r c : entry m r c = weight_at m r c.
 Proof.
-  unfold entry, weight_at, add_up. induction (nth r m []) as [| e l IH]; cbn [map fold_right]; [now rewrite Q2R_integer |].
+  unfold entry, weight_at, add_up.
+  induction (nth r m []) as [| e l IH]; cbn [map fold_right]; [now rewrite Q2R_integer |].
   rewrite Q2R_add_exactly, IH. destruct (fst e =? c); now rewrite ?Q2R_integer.
 Qed.
 Lemma rounds_exactly x y : x = y -> rounds real_arithmetic x y.
@@ -101,7 +112,8 @@ Proof. intros ->. split; [simpl; rewrite Q2R_integer; piecewise | easy]. Qed.
 Lemma accumulates_exactly (start : Q) terms (s : R) l : s = start -> l = map Q2R terms ->
   accumulates real_arithmetic s l (add_up start terms).
 Proof.
-  intros -> ->. exists (map Q2R terms). split; induction terms as [| a l IH]; simpl; try constructor; auto using rounds_exactly.
+  intros -> ->. exists (map Q2R terms).
+  split; induction terms as [| a l IH]; simpl; try constructor; auto using rounds_exactly.
   apply total_two with [Q2R a] (Q2R start :: map Q2R l) a (add_up start l); [constructor .. | easy |].
   rewrite Q2R_add_exactly. repeat split; [simpl; rewrite Q2R_integer; piecewise | lra | lra].
 Qed.
@@ -118,30 +130,36 @@ Proof. intros Hi r Hr. unfold projected. rewrite table_at by easy. apply inner_e
 Lemma attends_exactly T D (h : nat -> nat -> Q) H : attends real_arithmetic T D (reals h) H (reals (mixed_by T D h H)).
 Proof.
   exists (reals (projected T D (wq H) h)), (reals (projected T D (wk H) h)), (reals (projected T D (wv H) h)),
-    (reals (scores_of T D h H)), (fun i j => relu (scores_of T D h H i j) / INR T), (reals (mixed_by T D h H)), (INR T), 1.
+    (reals (scores_of T D h H)), (fun i j => relu (scores_of T D h H i j) / INR T), (reals (mixed_by T D h H)),
+      (INR T), 1.
   split; [now left |]. intros i Hi. do 3 (split; [now apply applies_exactly |]).
   split; intros j Hj; (split; [| apply rounds_exactly; lra]); [unfold scores_of | unfold mixed_by];
     rewrite table_at by easy; apply inner_exactly; try easy. intros. now autorewrite with reals.
 Qed.
 
-Lemma layers_exactly T D Bs : forall h : nat -> nat -> Q, layers real_arithmetic T D Bs (reals h) (reals (after_layers T D Bs h)).
+Lemma layers_exactly T D Bs : forall h :
+  nat -> nat -> Q, layers real_arithmetic T D Bs (reals h) (reals (after_layers T D Bs h)).
 Proof.
-  induction Bs as [| B rest IH]; intros h; [easy |]. eexists. split; [| apply IH]. exists (reals (after_attention T D B h)). split.
+  induction Bs as [| B rest IH]; intros h; [easy |]. eexists. split; [| apply IH].
+  exists (reals (after_attention T D B h)). split.
   - exists (map (fun H => reals (mixed_by T D h H)) (heads B)). split.
     + induction (heads B); constructor; [apply attends_exactly | easy].
     + intros i c Hi Hc. unfold after_attention. rewrite table_at by easy. apply accumulates_exactly; [easy |].
       induction (heads B) as [| H l IHl]; [easy |]. cbn [map combine flat_map]. rewrite map_app, IHl. f_equal.
       apply products_exactly; [apply Q2R_weight | easy].
-  - intros i Hi. eexists. split; [apply (applies_exactly T), Hi |]. intros c Hc. unfold after_neurons. rewrite table_at by easy.
+  - intros i Hi. eexists. split; [apply (applies_exactly T), Hi |]. intros c Hc. unfold after_neurons.
+    rewrite table_at by easy.
     apply accumulates_exactly, products_exactly; [easy | apply Q2R_weight |]. intros. now autorewrite with reals.
 Qed.
 
 Theorem forward_runs M d n (x : nat -> nat -> Q) (y : nat -> Q) :
   run real_arithmetic M d n (reals x) (fun j => y j) (forward M d n x y).
 Proof.
-  exists (reals (token_of d n x y)), (reals (after_embedding M d n x y)). eexists. split; [| split; [apply layers_exactly |]].
+  exists (reals (token_of d n x y)), (reals (after_embedding M d n x y)). eexists.
+  split; [| split; [apply layers_exactly |]].
   - intros i Hi. split; intros c Hc.
     + apply rounds_exactly. unfold token, token_of. destruct (c <? d), (i <? n); now rewrite ?Q2R_integer.
-    + unfold after_embedding. rewrite table_at by easy. apply accumulates_exactly, products_exactly; auto using Q2R_weight.
+    + unfold after_embedding. rewrite table_at by easy.
+      apply accumulates_exactly, products_exactly; auto using Q2R_weight.
   - apply inner_exactly; [apply Q2R_weight | easy].
 Qed.

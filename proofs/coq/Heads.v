@@ -73,7 +73,8 @@ Section Heads.
       destruct (Nat.ltb_spec (S d) d), (Nat.eqb_spec (S d) d); try lia. do 2 f_equal.
       apply sum_ext. now intros c ->%Nat.ltb_lt. }
     apply (near_inner 7 _
-      (pick (fun c => padded j c * (Rabs (weights a c) + tau)) ((1 + tau) * (y_abs P + 3 * tau)) ((1 + tau) * (mask * flag + tau)))
+      (pick (fun c => padded j c * (Rabs (weights a c) + tau)) ((1 + tau) * (y_abs P + 3 * tau)) ((1 + tau) * (mask *
+        flag + tau)))
       (pick (fun c => sign * (x j c * weights a c)) (- sign * token d n x y j d) (- mask * flag))) in I.
     - rewrite !Sum, sum_scale, !S_INR in I. pose proof (padded_dot j _ _ Hw).
       eapply near_weaken; [exact I | lia | lra | unfold dot; ring].
@@ -129,13 +130,15 @@ Section Heads.
     set (bound := fun j => norm d (padded j) * reach + offset).
     set (rowwise := fun (f : vector) j => if j <? n then f j else 0).
     assert (Rows : forall f g : vector, sum (S n) (fun j => rowwise f j * g j) = sum n (fun j => f j * g j)).
-    { intros. cbn [sum]. unfold rowwise. rewrite Nat.ltb_irrefl, Rmult_0_l, Rplus_0_r. apply sum_ext. now intros j ->%Nat.ltb_lt. }
+    { intros. cbn [sum]. unfold rowwise. rewrite Nat.ltb_irrefl, Rmult_0_l, Rplus_0_r. apply sum_ext.
+      now intros j ->%Nat.ltb_lt. }
     assert (Score : forall (sign o : Q) Hd j s, gradient_head target sign mask o Hd -> Rabs sign = 1 -> (j < S n)%nat ->
               scored D Hd (h i) (h j) s ->
               near (d + 10) (rowwise bound j) (relu (sign * rowwise (fun j => dot d (x j) w - y j) j)) (relu s)).
     { intros sign o Hd j s G Sign Hj Sc. assert (Hj' : (j <= n)%nat) by lia.
       pose proof (gradient_score _ _ _ _ _ _ _ _ _ _ _ G Sign Mask (Emb i Hi) (Emb j Hj') Hw Sc) as N.
-      cbv zeta in N. unfold token in N. rewrite Nat.ltb_irrefl in N. fold w reach in N. unfold rowwise, bound. destruct (j <? n).
+      cbv zeta in N. unfold token in N. rewrite Nat.ltb_irrefl in N. fold w reach in N. unfold rowwise, bound.
+      destruct (j <? n).
       - apply near_relu. eapply near_weaken; [exact N | easy | lra | lra].
       - replace (relu s) with (relu (sign * 0)); [apply near_exact; clear; piecewise |].
         pose proof (padded_longest j Hj'). specialize (Hx j Hj').
@@ -145,7 +148,8 @@ Section Heads.
         { rewrite Rabs_mult, Sign, Rmult_1_l. eapply Rle_trans; [apply cauchy_schwarz | monotone]. }
         destruct N as [_ N]. clear - N Dot Silent. piecewise. }
     set (pad := 2 * (Rabs gain * (INR (S n) * (longest + 1) + 1) + 1) * tau).
-    assert (Terms : norm d (fun c => sum n (fun j => bound j * padded j c)) <= INR n * ((typical * reach + offset) * typical)).
+    assert (Terms : norm d (fun c => sum n (fun j => bound j * padded j c)) <= INR n * ((typical * reach + offset) *
+      typical)).
     { eapply Rle_trans; [apply norm_sum |]. eapply Rle_trans; [apply dot_below |]. pose proof padded_typical as N.
       apply Rle_trans with ((Rabs reach * (typical * sqrt (INR n)) + offset * sqrt (INR n)) * (typical * sqrt (INR n))).
       - apply Rmult_le_compat; try nonneg. apply below_abs, below_plus; [| apply below_const; [easy | lra]].
@@ -158,13 +162,15 @@ Section Heads.
     - apply norm_scaled; [nonneg |]. intros c Hc. eapply Rle_trans; [| apply Rmult_le_compat_l, Rle_abs; nonneg].
       pose proof G1 as (_ & _ & _ & _ & _ & E1). pose proof G2 as (_ & _ & _ & _ & _ & E2).
       destruct (E1 c Hc) as (_ & _ & V1 & O1), (E2 c Hc) as (_ & _ & V2 & O2).
-      eapply (near_pair _ _ _ _ _ _ _ i (target + c) c gain c (d + 10) 3 (rowwise (fun j => dot d (x j) w - y j)) (rowwise bound)
+      eapply (near_pair _ _ _ _ _ _ _ i (target + c) c gain c (d + 10) 3 (rowwise (fun j => dot d (x j) w - y j))
+        (rowwise bound)
                         (fun j => padded j c) (fun j => x j c) longest) in Att; try eassumption; try lia.
       + rewrite !Rows in Att. replace (d + 10 + (d + 10) + (3 + S n + 8))%nat with (2 * d + n + 32)%nat in Att by lia.
         replace (rate * gradient P x y w c) with (gain / INR (S n) * sum n (fun j => (dot d (x j) w - y j) * x j c))
           by (unfold rate, gradient, combined; field; lra). apply Att.
       + intros j Hj. split; [apply embedded_feature; [apply Emb; lia | easy] |].
-        eapply Rle_trans; [apply Rle_abs |]. eapply Rle_trans; [apply (coordinate_below d (padded j) c Hc) | apply padded_longest; lia].
+        eapply Rle_trans; [apply Rle_abs |].
+        eapply Rle_trans; [apply (coordinate_below d (padded j) c Hc) | apply padded_longest; lia].
       + intros j s Hj Sc. apply (Score _ _ _ _ _ G1) in Sc; rewrite ?Q2R_integer, ?Rmult_1_l, ?Rabs_R1 in *; easy.
       + intros j s Hj Sc. apply (Score _ _ _ _ _ G2) in Sc; [| rewrite Q2R_integer; clear; piecewise | easy].
         eapply near_weaken; [exact Sc | easy | lra | f_equal; rewrite Q2R_integer; ring].
@@ -173,11 +179,13 @@ Section Heads.
   Qed.
 
   Lemma prediction_score output (sign : Q) Hd a b radius s :
-    prediction_head output sign Hd -> Rabs sign = 1 -> embedded n a -> norm d (weights b) <= radius -> scored D Hd a b s ->
+    prediction_head output sign Hd -> Rabs sign = 1 -> embedded n a -> norm d (weights b) <= radius ->
+      scored D Hd a b s ->
     near (d + 8) (longest * (radius + tau * root) + INR d * tau) (relu (sign * dot d (x n) (weights b))) (relu s).
   Proof.
     intros (Len & _ & _ & Each) Sign Ea Hw (q & k & Q & K & I). rewrite Len in I. apply near_relu.
-    apply (near_inner 7 _ (fun c => padded n c * (Rabs (weights b c) + tau)) (fun c => sign * (x n c * weights b c))) in I.
+    apply (near_inner 7 _ (fun c => padded n c * (Rabs (weights b c) + tau)) (fun c => sign * (x n c * weights b c)))
+      in I.
     - eapply near_weaken; [exact I | lia | | apply sum_scale]. apply Rplus_le_compat_r.
       eapply Rle_trans; [apply padded_dot, Hw |]. apply Rmult_le_compat_r; [| now apply padded_longest].
       pose proof (sqrt_pos (INR d)). pose proof (norm_pos d (weights b)). nonneg.
@@ -195,13 +203,15 @@ Section Heads.
     prediction_head output 1 H1 -> prediction_head output (-1) H2 ->
     (forall j, (j <= n)%nat -> embedded j (h j) /\ norm d (weights (h j)) <= radius) ->
     near (2 * d + n + 25)
-         (Rabs (h n output) + (longest * (radius + tau * root) + INR d * tau) * (1 + tau) + 2 * (INR (S n) * (2 + tau) + 2) * tau)
+         (Rabs (h n output) + (longest * (radius + tau * root) + INR d * tau) * (1 + tau) + 2 * (INR (S n) * (2 + tau)
+           + 2) * tau)
          (h n output + sum (S n) (fun j => dot d (x n) (weights (h j))) / INR (S n)) (h' n output).
   Proof.
     intros Att Two Out G1 G2 All. pose proof G1 as (_ & V1 & O1 & _). pose proof G2 as (_ & V2 & O2 & _).
     assert (T0 : 0 < INR (S n)) by (apply lt_0_INR; lia).
     eapply (near_pair _ _ _ _ _ _ _ n output O 1%Q (S d) (d + 8) 0 (fun j => dot d (x n) (weights (h j)))
-                      (fun _ => longest * (radius + tau * root) + INR d * tau) (fun _ => 1 + tau) (fun _ => 1) (1 + tau))
+                      (fun _ => longest * (radius + tau * root) + INR d * tau) (fun _ => 1 + tau) (fun _ => 1) (1 +
+                        tau))
       in Att; try eassumption; try lia.
     - rewrite Q2R_integer, Rabs_R1, sum_const in Att. eapply near_weaken; [exact Att | lia | right; field; lra |].
       rewrite (sum_ext _ _ (fun j => dot d (x n) (weights (h j)))) by (intros; ring). lra.

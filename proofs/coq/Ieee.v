@@ -30,7 +30,8 @@ Section Format.
     destruct (error_N_FLT radix2 emin prec digits (fun n => negb (Z.even n)) x) as (e & t & He & Ht & Z & E).
     unfold nearest. rewrite E, Hu. destruct (Rmult_integral _ _ Z) as [-> | ->]; [right | left].
     - replace (x * (1 + 0) + t - x) with t by ring. lra.
-    - replace (x * (1 + e) + 0 - x) with (e * x) by ring. rewrite Rabs_mult. apply Rmult_le_compat_r; [nonneg | exact He].
+    - replace (x * (1 + e) + 0 - x) with (e * x) by ring. rewrite Rabs_mult.
+      apply Rmult_le_compat_r; [nonneg | exact He].
   Qed.
 
   Lemma signs : 0 <= underflow A /\ forall x, 0 <= unit_roundoff A * Rabs x.
@@ -38,7 +39,8 @@ Section Format.
 
   Lemma nearest_rounds x : rounds A x (nearest x).
   Proof.
-    destruct signs as [? Pos]. specialize (Pos x). split; [destruct (nearest_error x); lra | intros ->; apply nearest_zero].
+    destruct signs as [? Pos]. specialize (Pos x).
+    split; [destruct (nearest_error x); lra | intros ->; apply nearest_zero].
   Qed.
 
   Lemma exact_adds a b s : s = a + b -> adds A a b s.
@@ -75,11 +77,13 @@ Proof. now rewrite bpow_plus. Qed.
 Theorem binary64_obeys : obeys (-1074) 53 binary64.
 Proof.
   apply format_obeys; [easy | unfold u_ro; rewrite half_of; exact (Q2R_two_to 53) |].
-  rewrite half_of. apply Rle_trans with (bpow radix2 (-1022)); [now apply bpow_le | right; symmetry; exact (Q2R_two_to 1022)].
+  rewrite half_of. apply Rle_trans with (bpow radix2 (-1022));
+    [now apply bpow_le | right; symmetry; exact (Q2R_two_to 1022)].
 Qed.
 
 Theorem binary32_obeys : obeys (-149) 24 binary32.
 Proof.
   apply format_obeys; [easy | unfold u_ro; rewrite half_of; exact (Q2R_two_to 24) |].
-  rewrite half_of. apply Rle_trans with (bpow radix2 (-126)); [now apply bpow_le | right; symmetry; exact (Q2R_two_to 126)].
+  rewrite half_of. apply Rle_trans with (bpow radix2 (-126));
+    [now apply bpow_le | right; symmetry; exact (Q2R_two_to 126)].
 Qed.

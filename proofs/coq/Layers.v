@@ -21,14 +21,16 @@ Proof.
     assert (Only : forall f : vector, sum n (fun c => if k =? c then f c else 0) = f k).
     { intros f. rewrite (sum_only n _ k); [now rewrite Nat.eqb_refl | apply (F (k, p)); now left |].
       intros c Hc. destruct (Nat.eqb_spec k c); congruence. }
-    cbn [length]. rewrite S_INR. unfold linear, weighed in *. cbn [over fold_right fst snd]. unfold over in *. repeat split.
+    cbn [length]. rewrite S_INR. unfold linear, weighed in *. cbn [over fold_right fst snd]. unfold over in *.
+    repeat split.
     + rewrite <- E, <- (Only (fun c => p * v c)), <- sum_plus. apply sum_ext. intros c _. destruct (k =? c); ring.
     + eapply Rle_trans; [| apply Rplus_le_compat_l, M]. rewrite <- (Only (fun c => Rabs p * Rabs (v c))), <- sum_plus.
       apply sum_le. intros c _. destruct (k =? c); [| rewrite !Rplus_0_l; lra].
       rewrite <- Rabs_mult, Rmult_plus_distr_r. apply Rabs_triang.
     + eapply Rle_trans; [| apply Rplus_le_compat_r, C]. rewrite <- (Only (fun _ => 1)), <- sum_plus.
       apply sum_le. intros c _. destruct (k =? c); [| rewrite !Rplus_0_l; lra].
-      match goal with |- counts ?a <= counts ?b + 1 => pose proof (counts_range a); pose proof (counts_range b) end. lra.
+      match goal with |- counts ?a <= counts ?b + 1 => pose proof (counts_range a); pose proof (counts_range b) end.
+      lra.
 Qed.
 
 Lemma blank_terms m r n v : row_of m r = [] -> over (products n (entry m r) v) counts <= 0.
@@ -39,7 +41,8 @@ Proof. now intros H e [<- | []]. Qed.
 
 (* A neuron is its output weight and its input weights. *)
 Definition neuron := (Q * row)%type.
-Definition neurons (B : block) (c : nat) : list neuron := map (fun e => (snd e, row_of (w1 B) (fst e))) (row_of (w2 B) c).
+Definition neurons (B : block) (c : nat) : list neuron :=
+  map (fun e => (snd e, row_of (w1 B) (fst e))) (row_of (w2 B) c).
 Definition fired (ns : list neuron) (v : vector) : R := over ns (fun e => fst e * relu (linear (snd e) v)).
 Definition fan_in (ns : list neuron) : nat := list_max (map (fun e => length (snd e)) ns).
 Definition depth (ns : list neuron) : nat := S (fan_in ns) + S (length ns).
@@ -121,7 +124,8 @@ Section Layers.
     (forall j t, (j < T)%nat -> scored H1 (h i) (h j) t -> near ks (bound j) (relu (s j)) (relu t)) ->
     (forall j t, (j < T)%nat -> scored H2 (h i) (h j) t -> near ks (bound j) (relu (- s j)) (relu t)) ->
     near (ks + ks + (k + T + 8))
-         (Rabs (h i c) + Rabs o / INR T * sum T (fun j => bound j * size j) + 2 * (Rabs o * (INR T * (most + 1) + 1) + 1) * tau)
+         (Rabs (h i c) + Rabs o / INR T * sum T (fun j => bound j * size j) + 2 * (Rabs o * (INR T * (most + 1) + 1) +
+           1) * tau)
          (h i c + o / INR T * sum T (fun j => s j * x j)) (h' i c).
   Proof.
     intros (outs & Heads & Acc) E Hi Hc Src O1 O2 V1 V2 Val S1 S2. specialize (Acc i c Hi Hc). rewrite E in *.
@@ -133,12 +137,14 @@ Section Layers.
       [rewrite O1; eapply single_fits, row_present, V1 |].
     destruct (row_terms (wo H2) c (length (wv H2)) (out2 i)) as (E2 & M2 & C2);
       [rewrite O2; eapply single_fits, row_present, V2 |].
-    rewrite O1 in E1, M1, C1. rewrite O2 in E2, M2, C2. unfold linear, weighed in E1, E2, M1, M2. simpl in E1, E2, M1, M2, C1, C2.
+    rewrite O1 in E1, M1, C1. rewrite O2 in E2, M2, C2. unfold linear, weighed in E1, E2, M1, M2.
+    simpl in E1, E2, M1, M2, C1, C2.
     rewrite Q2R_opp, ?Rabs_Ropp in E2, M2. pose proof tau_pos. assert (T1 : 0 < INR T) by (apply lt_0_INR; lia).
     assert (0 <= most) by (destruct (Val i Hi) as [N%near_pos ?]; lra).
     set (pad := (INR T * (most + 1) + 1) * tau) in *. assert (Pad : 0 <= pad) by (unfold pad; nonneg).
     apply (near_scale o) in N1. apply (near_scale (- o)) in N2. rewrite Rabs_Ropp in N2.
-    pose proof (near_plus _ _ _ _ _ _ _ (near_exact (k + T + 5) _ _ (Rle_refl (Rabs (h i c)))) (near_plus _ _ _ _ _ _ _ N1 N2)) as N.
+    pose proof (near_plus _ _ _ _ _ _ _ (near_exact (k + T + 5) _ _ (Rle_refl (Rabs (h i c)))) (near_plus _ _ _ _ _ _ _
+      N1 N2)) as N.
     eapply (near_accumulated (k + T + 5) 2) in Acc; rewrite ?over_app.
     2: simpl; lra. 2: rewrite E1, E2, !Rplus_0_r; exact N.
     2: { apply near_size in N1, N2. rewrite Rabs_mult, ?Rabs_Ropp in N1, N2.
@@ -153,7 +159,8 @@ Section Layers.
         by (clear - P1 P3; piecewise).
       pose proof (relu_pos (s j)). pose proof (relu_pos (- s j)). apply between in P2, P4.
       repeat split; try apply Rabs_le; lra. }
-    assert (Size : forall j, (j < T)%nat -> Rabs (x j) <= size j) by (intros j Hj; destruct (Val j Hj) as [[? _] _]; lra).
+    assert (Size : forall j, (j < T)%nat ->
+      Rabs (x j) <= size j) by (intros j Hj; destruct (Val j Hj) as [[? _] _]; lra).
     eapply near_then; [| apply Acc |].
     - eapply near_weaken with (k := (ks + ks)%nat)
         (m := Rabs (h i c) + Rabs (o / INR T) * sum T (fun j => bound j * size j)); [| easy | | reflexivity].
@@ -168,7 +175,8 @@ Section Layers.
       { rewrite <- sum_plus, <- sum_scale. apply sum_le. intros j Hj. destruct (Each j Hj) as [_ ?].
         specialize (Size j Hj). pose proof (Rabs_pos (x j)). nra. }
       apply (Rmult_le_compat_l (Rabs o / INR T)) in K; [| nonneg].
-      assert (0 <= gamma (ks + ks) * (Rabs (h i c) + 2 * (Rabs o * pad + tau))) by nonneg. simpl INR. unfold pad in *. lra.
+      assert (0 <= gamma (ks + ks) * (Rabs (h i c) + 2 * (Rabs o * pad + tau))) by nonneg. simpl INR. unfold pad in *.
+      lra.
   Qed.
 
   Lemma attention_keeps B h h' i c : attention arith T D B h h' -> (i < T)%nat -> (c < D)%nat ->
@@ -189,13 +197,15 @@ Section Layers.
 
   Theorem near_mlp B h h' c : mlp arith D B h h' -> (c < D)%nat -> fits (length (w1 B)) (row_of (w2 B) c) ->
     (forall r, In r (w1 B) -> fits D r) ->
-    near (depth (neurons B c)) (Rabs (h c) + terms_of (neurons B c) (fun a => Rabs (h a))) (h c + fired (neurons B c) h) (h' c).
+    near (depth (neurons B c)) (Rabs (h c) + terms_of (neurons B c) (fun a => Rabs (h a))) (h c + fired (neurons B c)
+      h) (h' c).
   Proof.
     intros (pre & App & Acc) Hc F2 F1. specialize (Acc c Hc).
     apply (near_row (S (fan_in (neurons B c))) _ _ _ _
              (fun f => weighed (row_of (w1 B) f) (fun a => Rabs (h a)) + INR (length (row_of (w1 B) f)) * tau)
              (fun f => relu (linear (row_of (w1 B) f) h))) in Acc; [| easy |].
-    - unfold depth, terms_of, fired. unfold neurons at 2 3 4 5. rewrite !over_map, map_length, <- Rplus_assoc. exact Acc.
+    - unfold depth, terms_of, fired. unfold neurons at 2 3 4 5. rewrite !over_map, map_length, <- Rplus_assoc.
+      exact Acc.
     - intros e He. apply near_relu. specialize (App _ (F2 e He)).
       apply (near_row 0 _ _ _ _ (fun a => Rabs (h a)) h) in App;
         [| apply F1, nth_In, F2, He | intros; apply near_exact, Rle_refl].

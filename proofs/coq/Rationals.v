@@ -47,7 +47,8 @@ Definition power (round : Q -> Q) (a : Q) (n : nat) : Q :=
 
 Lemma power_above (a : Q) n : 0 <= a -> a ^ n <= power upward a n.
 Proof.
-  intros Ha. unfold power. rewrite <- (Nnat.Nat2N.id n) at 1. destruct (N.of_nat n) as [| p]; simpl; [rewrite Q2R_integer; lra |].
+  intros Ha. unfold power. rewrite <- (Nnat.Nat2N.id n) at 1.
+  destruct (N.of_nat n) as [| p]; simpl; [rewrite Q2R_integer; lra |].
   induction p; cbn [positive_power]; [rewrite Pos2Nat.inj_xI | rewrite Pos2Nat.inj_xO | simpl; lra];
     apply below_up; autorewrite with reals; simpl; rewrite Nat.add_0_r, pow_add;
     pose proof (pow_le a (Pos.to_nat p) Ha); monotone.
@@ -55,11 +56,13 @@ Qed.
 
 Lemma power_below (a : Q) n : 0 <= a -> power downward a n <= a ^ n.
 Proof.
-  intros Ha. unfold power. rewrite <- (Nnat.Nat2N.id n) at 2. destruct (N.of_nat n) as [| p]; simpl; [rewrite Q2R_integer; lra |].
+  intros Ha. unfold power. rewrite <- (Nnat.Nat2N.id n) at 2.
+  destruct (N.of_nat n) as [| p]; simpl; [rewrite Q2R_integer; lra |].
   assert (Down : forall (b : Q) r, 0 <= b <= r -> 0 <= downward b <= r).
   { intros b r. pose proof (up_above (- b)) as K. unfold downward. autorewrite with reals in *. intros. piecewise. }
   apply (proj2 (A := 0 <= positive_power downward a p)).
-  induction p as [p [? ?] | p [? ?] |]; cbn [positive_power]; [rewrite Pos2Nat.inj_xI | rewrite Pos2Nat.inj_xO | simpl; lra];
+  induction p as [p [? ?] | p [? ?] |]; cbn [positive_power];
+    [rewrite Pos2Nat.inj_xI | rewrite Pos2Nat.inj_xO | simpl; lra];
     apply Down; autorewrite with reals; simpl; rewrite Nat.add_0_r, pow_add; (split; [nonneg | monotone]).
 Qed.
 
@@ -81,7 +84,8 @@ Proof.
     apply Rplus_le_compat; [apply K | apply IH].
 Qed.
 
-Lemma sum_below_up n (v : vector) (b : nat -> Q) : (forall c, (c < n)%nat -> v c <= b c) -> sum n v <= over_up (seq 0 n) b.
+Lemma sum_below_up n (v : vector) (b : nat -> Q) :
+  (forall c, (c < n)%nat -> v c <= b c) -> sum n v <= over_up (seq 0 n) b.
 Proof.
   intros K. apply Rle_trans with (over (seq 0 n) b).
   - induction n; [simpl; lra |]. rewrite seq_S, over_app. simpl. rewrite Rplus_0_r. apply Rplus_le_compat; auto.
@@ -98,9 +102,11 @@ Arguments passed P {_}.
 Proof. easy. Defined.
 #[export, refine] Instance test_bool b : Test (b = true) := { passes := b }.
 Proof. easy. Defined.
-#[export, refine] Instance test_and A B `{Test A, Test B} : Test (A /\ B) := { passes := if passes A then passes B else false }.
+#[export, refine] Instance test_and A B `{Test A, Test B} : Test (A /\ B) := { passes :=
+  if passes A then passes B else false }.
 Proof. abstract (destruct (passes A) eqn:E; [intros F; exact (conj (passed A E) (passed B F)) | easy]). Defined.
-#[export, refine] Instance test_or A B `{Test A, Test B} : Test (A \/ B) := { passes := if passes A then true else passes B }.
+#[export, refine] Instance test_or A B `{Test A, Test B} : Test (A \/ B) := { passes :=
+  if passes A then true else passes B }.
 Proof. abstract (destruct (passes A) eqn:E; intros F; [left; exact (passed A E) | right; exact (passed B F)]). Defined.
 #[export, refine] Instance test_le a b : Test (a <= b)%nat := { passes := a <=? b }.
 Proof. apply Nat.leb_le. Defined.
@@ -125,5 +131,6 @@ Class Same (X : Type) := same : forall a b : X, {a = b} + {a <> b}.
 Proof. intros a b. decide equality. Defined.
 #[export] Instance same_rational : Same Q.
 Proof. intros a b. decide equality; [apply Pos.eq_dec | apply Z.eq_dec]. Defined.
-#[export, refine] Instance test_same {X} `{Same X} (a b : X) : Test (a = b) | 5 := { passes := if same a b then true else false }.
+#[export, refine] Instance test_same {X} `{Same X} (a b : X) : Test (a = b) | 5 := { passes :=
+  if same a b then true else false }.
 Proof. now destruct (same a b). Defined.

@@ -16,7 +16,8 @@ Section Registers.
     match l with [] => O | b :: rest => if a =? b then O else S (position a rest) end.
 
   (* The neurons that write the register s, with registers in place of the channels that they read. *)
-  Definition writers (B : block) (s : nat) : list neuron := renamed (fun a => position a bases) (neurons B (channel 0 s)).
+  Definition writers (B : block) (s : nat) : list neuron :=
+    renamed (fun a => position a bases) (neurons B (channel 0 s)).
   Definition alike (B : block) : Prop :=
     (forall r, In r (w1 B) -> fits D r) /\
     forall s, (s < length bases)%nat -> forall c, (c < d)%nat ->
@@ -70,7 +71,9 @@ Section Registers.
   Definition holds (state : list value) (h : vector) : Prop := forall s, describes (held state s) (register h s).
 
   Lemma describes_ext a v v' : describes a v -> (forall c, (c < d)%nat -> v' c = v c) -> describes a v'.
-  Proof. intros [E S] K. split; [apply (below_ext _ _ _ _ E) | now apply (below_ext _ _ _ _ S)]. intros. now rewrite K. Qed.
+  Proof.
+    intros [E S] K. split; [apply (below_ext _ _ _ _ E) | now apply (below_ext _ _ _ _ S)]. intros. now rewrite K.
+  Qed.
   Lemma describes_constant q : describes (fixed q) (fun _ => q).
   Proof.
     split; cbn [fixed carried shape error size at_real]; autorewrite with reals.
@@ -91,7 +94,9 @@ Section Registers.
   Qed.
   Lemma describes_shape a v : describes a v ->
     norm d (fun c => v c - at_real (shape a) (t c)) <= error a + Rabs (carried a) * radius.
-  Proof. intros [E _]. apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ E (below_times _ (carried a) _ _ Hw))). intros; ring. Qed.
+  Proof.
+    intros [E _]. apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ E (below_times _ (carried a) _ _ Hw))). intros; ring.
+  Qed.
   Lemma describes_rectified a v : describes a v -> describes (rectified a) (fun c => relu (v c)).
   Proof.
     intros K. split; cbn [rectified carried shape error size at_real]; autorewrite with reals.
@@ -104,9 +109,11 @@ Section Registers.
     intros K. induction l as [| e l IH]; [| exact (describes_plus _ _ _ _ (K e) IH)].
     apply (describes_ext _ _ _ (describes_constant 0)). intros. now rewrite Q2R_integer.
   Qed.
-  Lemma describes_firing state h ns : holds state h -> describes (firing state ns) (fun c => fired ns (fun s => register h s c)).
+  Lemma describes_firing state h ns :
+    holds state h -> describes (firing state ns) (fun c => fired ns (fun s => register h s c)).
   Proof.
-    intros K. apply (describes_summed ns _ (fun e c => fst e * relu (linear (snd e) (fun s => register h s c)))). intros e.
+    intros K. apply (describes_summed ns _ (fun e c => fst e * relu (linear (snd e) (fun s => register h s c)))).
+    intros e.
     apply describes_scaled, describes_rectified, (describes_summed (snd e) _ (fun a c => snd a * register h (fst a) c)).
     intros a. apply describes_scaled, K.
   Qed.
@@ -114,7 +121,8 @@ Section Registers.
   Lemma gathered_same s ns v : let '(kept, negative, others) := gathered s ns in
     v s + fired ns v = kept * v s + fired ((negative, [(s, (-1)%Q)]) :: others) v.
   Proof.
-    unfold fired, linear. induction ns as [| [o r] rest IH]; cbn [gathered fst snd]; [simpl; autorewrite with reals; ring |].
+    unfold fired, linear. induction ns as [| [o r] rest IH]; cbn [gathered fst snd];
+      [simpl; autorewrite with reals; ring |].
     destruct (gathered s rest) as [[kept negative] others].
     destruct (same r _) as [-> | _]; [| destruct (same r _) as [-> | _]];
       unfold over in *; cbn [fold_right fst snd] in *; autorewrite with reals in *; try lra.
@@ -127,17 +135,21 @@ Section Registers.
     intros K. assert (Pad : forall k, norm d (fun _ => INR k * tau) <= (whole k * pad * root)%Q).
     { intros. autorewrite with reals. rewrite <- Hpad. apply below_const; [nonneg | easy]. }
     unfold terms, terms_of. rewrite Q2R_plus. apply below_plus; [| apply Pad].
-    apply (norm_over d ns (fun e c => Rabs (fst e) * (weighed (snd e) (fun s => Rabs (register h s c)) + _ (length (snd e)) * tau))).
-    intros e. rewrite Q2R_mult, Q2R_plus, Q2R_abs. rewrite <- (Rabs_Rabsolu (fst e)) at 1. apply below_times, below_plus; [| apply Pad].
+    apply (norm_over d ns (fun e c => Rabs (fst e) * (weighed (snd e) (fun s => Rabs (register h s c)) + _ (length (snd
+      e)) * tau))).
+    intros e. rewrite Q2R_mult, Q2R_plus, Q2R_abs. rewrite <- (Rabs_Rabsolu (fst e)) at 1.
+    apply below_times, below_plus; [| apply Pad].
     apply (norm_over d (snd e) (fun a c => Rabs (snd a) * Rabs (register h (fst a) c))). intros a.
     rewrite Q2R_mult, Q2R_abs. rewrite <- (Rabs_Rabsolu (snd a)) at 1. apply below_times, below_abs, K.
   Qed.
 
   Lemma renamed_same f ns h :
-    fired (renamed f ns) h = fired ns (fun s => h (f s)) /\ terms_of (renamed f ns) h = terms_of ns (fun s => h (f s)) /\
+    fired (renamed f ns) h = fired ns (fun s => h (f s)) /\ terms_of (renamed f ns) h = terms_of ns (fun s => h (f s))
+      /\
     depth (renamed f ns) = depth ns.
   Proof.
-    unfold fired, terms_of, depth, fan_in, renamed, linear, weighed. rewrite !over_map, map_length, map_map. cbn [fst snd].
+    unfold fired, terms_of, depth, fan_in, renamed, linear, weighed. rewrite !over_map, map_length, map_map.
+    cbn [fst snd].
     repeat split.
     - apply over_ext. intros. now rewrite over_map.
     - f_equal. apply over_ext. intros. now rewrite over_map, map_length.
@@ -153,7 +165,8 @@ Section Registers.
     - rewrite (nth_indep _ _ (f O)), map_nth, seq_nth by now rewrite ?map_length, ?seq_length. now apply K.
   Qed.
 
-  Theorem mlp_described B state h h' : alike B -> mlp arith D B h h' -> h' one = 1 -> holds state h -> holds (after_mlp state B) h'.
+  Theorem mlp_described B state h h' :
+    alike B -> mlp arith D B h h' -> h' one = 1 -> holds state h -> holds (after_mlp state B) h'.
   Proof.
     intros [Fit Alike] M One K. apply (holds_listed _ _ One). intros s Hs. specialize (Alike s Hs).
     revert Alike. generalize (writers B s). intros ns Alike. unfold updated. pose proof (gathered_same s ns) as G.
@@ -165,10 +178,12 @@ Section Registers.
       match type of N with norm d ?v <= _ => apply Rle_trans with (gamma (depth ns) * norm d v); [| monotone] end.
       apply norm_scaled; [nonneg |]. intros c Hc. destruct (Alike c Hc) as (Ch & F & E).
       destruct (near_mlp _ _ _ _ _ M Ch F Fit) as [_ Err]. rewrite E in Err.
-      destruct (renamed_same (channel c) ns h) as (E1 & _ & E3), (renamed_same (channel c) ns (fun a => Rabs (h a))) as (_ & E2 & _).
+      destruct (renamed_same (channel c) ns h) as (E1 & _ & E3),
+        (renamed_same (channel c) ns (fun a => Rabs (h a))) as (_ & E2 & _).
       rewrite E1, E2, E3 in Err. eapply Rle_trans; [exact Err |]. apply Rmult_le_compat_l; [nonneg | apply Rle_abs]. }
     eapply describes_ext.
-    - apply describes_plus with (v' := slip); [apply describes_plus; [apply describes_scaled, K | apply describes_firing, K] |].
+    - apply describes_plus with (v' :=
+        slip); [apply describes_plus; [apply describes_scaled, K | apply describes_firing, K] |].
       split; [apply (below_ext _ _ _ _ Slip) | exact Slip]. intros. simpl. rewrite Q2R_integer. ring.
     - intros c _. unfold slip. rewrite (G (fun s => register h s c)). ring.
   Qed.

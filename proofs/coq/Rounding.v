@@ -85,7 +85,8 @@ Section Rounding.
   Proof. apply (near_times 0), near_exact, Rle_refl. Qed.
   Lemma near_relu k m x y : near k m x y -> near k m (relu x) (relu y).
   Proof. intros [X Y]. split; [clear Y | clear X]; piecewise. Qed.
-  Lemma near_sum k n m x y : (forall c, (c < n)%nat -> near k (m c) (x c) (y c)) -> near k (sum n m) (sum n x) (sum n y).
+  Lemma near_sum k n m x y : (forall c, (c < n)%nat -> near k (m c) (x c) (y c)) ->
+    near k (sum n m) (sum n x) (sum n y).
   Proof. induction n; simpl; intros K; [apply near_exact; piecewise | apply near_plus; auto]. Qed.
   Lemma near_over {X} k (l : list X) m x y :
     (forall e, In e l -> near k (m e) (x e) (y e)) -> near k (over l m) (over l x) (over l y).
@@ -156,7 +157,8 @@ Section Rounding.
     near (k + S N) (m + INR N * tau) x s.
   Proof.
     intros (rounded & (C & E & M)%rounded_terms & T) K X Size. pose proof u_pos.
-    apply (rounded_sum _ _ N) in T; [| simpl; pose proof (counts_range start); lra]. simpl in T. change (id start) with start in T.
+    apply (rounded_sum _ _ N) in T; [| simpl; pose proof (counts_range start); lra]. simpl in T.
+    change (id start) with start in T.
     assert (Pad : 0 <= INR N * tau) by nonneg. set (all := Rabs start + over terms Rabs + INR N * tau).
     assert (U : u * (over terms Rabs + over terms counts * tau) <= u * all).
     { apply Rmult_le_compat_l; [easy |]. assert (over terms counts * tau <= INR N * tau) by monotone.

@@ -41,7 +41,8 @@ Section Soundness.
   Hypotheses (Hpad : tau = pad W) (Hroot : sqrt (INR d) <= root_d W).
   Hypotheses (Hinputs : inputs_fit M P L) (Hregisters : registers_fit M P L).
   Hypothesis Hsetup : given (setup L) (fun b => setup_fits M P L (block_at M b)).
-  Hypotheses (Hstep : step_fits M P L (block_at M (leading L))) (Hclosing : closing_fits M P L (block_at M (closing L))).
+  Hypotheses (Hstep : step_fits M P L (block_at M (leading L))) (Hclosing :
+    closing_fits M P L (block_at M (closing L))).
   Hypothesis Houtput : output_fits M P L.
   Hypotheses (Hdata : data_holds P W (typical W - 3 * pad W * root_d W)) (Hcontracts : contracts P W).
   Hypothesis Hheads : heads_hold arith P L W.
@@ -67,7 +68,8 @@ Section Soundness.
   Lemma curvature_range v : alpha P * dot d v v <= curvature P x v <= beta P * dot d v v.
   Proof.
     pose proof (curvature_from_norms P x some_rows (x_norm P) (fun j Hj => x_below j (Nat.lt_le_incl _ _ Hj)) v) as K.
-    pose proof Hassumed as (_ & _ & S & _). unfold alpha, beta. destruct (spectrum P) as [s |]; autorewrite with reals; [| lra].
+    pose proof Hassumed as (_ & _ & S & _). unfold alpha, beta.
+    destruct (spectrum P) as [s |]; autorewrite with reals; [| lra].
     specialize (S v). replace (mean P _) with (curvature P x v) in S; [apply Rmin_case; lra |].
     unfold curvature, mean. f_equal. apply sum_ext. intros. unfold scores. ring.
   Qed.
@@ -109,7 +111,8 @@ Section Soundness.
 
   Lemma ideal_size w : norm d (ideal w) <= rho W * norm d w + moved W.
   Proof.
-    pose proof (ideal_contracts w (fun _ => 0)) as K. cbv beta in K. rewrite (norm_ext d (fun c => w c - 0) w) in K by (intros; ring).
+    pose proof (ideal_contracts w (fun _ => 0)) as K. cbv beta in K.
+    rewrite (norm_ext d (fun c => w c - 0) w) in K by (intros; ring).
     apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ K ideal_moves)). intros; ring.
   Qed.
 
@@ -119,7 +122,8 @@ Section Soundness.
   Lemma best_size : norm d best <= optimum W.
   Proof.
     destruct Hoptimum as [_ [K | K]].
-    - real K. pose proof (ideal_size best) as S. rewrite (norm_ext _ _ _ best_fixed) in S. destruct rates as (_ & _ & ?). nra.
+    - real K. pose proof (ideal_size best) as S. rewrite (norm_ext _ _ _ best_fixed) in S.
+      destruct rates as (_ & _ & ?). nra.
     - pose proof Hassumed as (_ & _ & _ & B). destruct (w_norm P); real K; simpl in B; lra.
   Qed.
 
@@ -144,7 +148,8 @@ Section Soundness.
   Proof.
     intros Sub Run E i Hi. pose proof Hinputs as (_ & _ & _ & _ & _ & Keep).
     assert (K : forall c, (c <= S (S d))%nat -> h' i c = h i c).
-    { intros c Hc. apply (layers_leave (S n) D (block_at M) bs); try lia; [| easy]. intros b I. apply Keep; [lia | auto]. }
+    { intros c Hc. apply (layers_leave (S n) D (block_at M) bs); try lia; [| easy]. intros b I.
+      apply Keep; [lia | auto]. }
     destruct (E i Hi) as (Tok & ?). split; [intros c Hc |]; rewrite !K by lia; auto.
   Qed.
 
@@ -165,7 +170,8 @@ Section Soundness.
     { intros c Hc. apply (attention_keeps _ _ _ _ _ _ _ Att Hi Hc), no_heads, Plain, I. }
     assert (One' : next i (S d) = 1).
     { rewrite (mlp_keeps _ _ _ _ _ (Mlp i Hi)), Same; try easy; try lia. apply one_left, in_or_app. now do 2 right. }
-    apply (IH Sub _ _ _ Rest One'). eapply mlp_described with (D := D) (h := middle i); auto; [apply Alike; now right |].
+    apply (IH Sub _ _ _ Rest One').
+    eapply mlp_described with (D := D) (h := middle i); auto; [apply Alike; now right |].
     intros s. apply (describes_ext _ _ _ _ _ _ (K s)). intros c Hc. apply Same. unfold channel.
     destruct (le_lt_dec count s) as [E | E]; [apply nth_error_None in E; rewrite E; lia |].
     rewrite (nth_error_nth' _ O E). pose proof (register_inside s E). unfold base in *. lia.
@@ -187,8 +193,10 @@ Section Soundness.
     assert (0 <= typical W) by (destruct Hdata as (_ & _ & _ & K & _); real K; rewrite <- Hpad in K; lra).
     assert (0 <= size_of W (target L)) by (eapply Rle_trans; [| apply B, Tg]; nonneg).
     unfold rate in *. autorewrite with reals in Slip |- *. eapply Rle_trans; [| exact Slip].
-    eapply Rle_trans; [eapply (gradient_layer P D (base L 0) x y (root_d W) (longest W) (typical W)) with (radius := radius W) (offset := offset W) |];
-      try eassumption; try apply x_typical; try apply x_below; try apply y_below; try (now apply register_inside); try apply register_inside, has_state.
+    eapply Rle_trans; [eapply (gradient_layer P D (base L 0) x y (root_d W) (longest W) (typical W)) with (radius :=
+      radius W) (offset := offset W) |];
+      try eassumption; try apply x_typical; try apply x_below; try apply y_below; try (now apply register_inside);
+        try apply register_inside, has_state.
     - now apply B.
     - eapply Rle_trans; [| exact Silent]. apply Rplus_le_compat_l, Rmult_le_compat_r; [nonneg | apply gamma_below].
     - apply Rmult_le_compat_r; [nonneg | apply gamma_below].
@@ -213,7 +221,8 @@ Section Soundness.
     set (w := stored (h i) 0) in *. set (t := fun c => middle i (base L (target L) + c)%nat + ratio W * w c).
     assert (Reach : norm d (stored (middle i) (target L)) <= reach W).
     { destruct Hheads as (_ & _ & _ & _ & K). unfold steepest in K. real K. eapply Rle_trans; [| exact K].
-      apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ (below_plus _ _ _ _ _ (B _ Tg) (below_times _ (rate P L) _ _ Grad)) Slip)).
+      apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ (below_plus _ _ _ _ _ (B _ Tg) (below_times _ (rate P L) _ _
+        Grad)) Slip)).
       intros; ring. }
     destruct (one_left (leading L)) as [Ka Km]; [apply in_or_app; right; now left |].
     assert (One : middle i (S d) = 1) by (rewrite (attention_keeps _ _ _ _ _ _ _ Att Hi'); [now apply E | lia | easy]).
@@ -221,7 +230,8 @@ Section Soundness.
     pose proof Hstep as (_ & _ & _ & Others & _ & Alike).
     assert (K : holds d (S d) (bases L) (root_d W) w t (map (after_heads L W) (seq 0 count)) (middle i)).
     { apply holds_listed; try easy. intros s Hs. unfold after_heads. destruct (Nat.eqb_spec s (target L)) as [-> | Ne].
-      - apply describes_ext with (stored (middle i) (target L)); [| intros; now apply register_stored]. split; [| exact Reach].
+      - apply describes_ext with (stored (middle i) (target L)); [| intros; now apply register_stored].
+        split; [| exact Reach].
         cbn [carried shape error at_real]. rewrite norm_zero; intros; unfold t; autorewrite with reals; lra.
       - apply (describes_ext _ _ _ _ _ _ (between_described _ t s B Hs)). intros c Hc. rewrite register_stored by easy.
         pose proof (register_inside s Hs). apply (attention_keeps _ _ _ _ _ _ _ Att Hi'); [lia |].
@@ -229,7 +239,8 @@ Section Soundness.
     eapply mlp_described with (u := unit_roundoff arith) (pad := pad W) (radius := radius W) (h' := next i) in K;
       try easy; [| apply Alike; now left | now apply Mlp].
     apply (following_described i w t Hi' Hw _ (incl_refl _) _ _ _ Rest One') in K.
-    change (holds d (S d) (bases L) (root_d W) w t (after_blocks arith M P L W (body L) (map (after_heads L W) (seq 0 count))) (h' i)) in K.
+    change (holds d (S d) (bases L) (root_d W) w t (after_blocks arith M P L W (body L) (map (after_heads L W) (seq 0
+      count))) (h' i)) in K.
     revert K. generalize Hmlps. generalize (after_blocks arith M P L W (body L) (map (after_heads L W) (seq 0 count))).
     intros last (Curve & Bend & Delta & Scratch) K. split.
     - unfold steepest in Delta. real Delta. real Bend. set (v := held (root_d W) last 0) in *.
@@ -244,7 +255,8 @@ Section Soundness.
       fold (between_steps W (target L)) in Old. set (old := between_steps W (target L)) in *.
       pose proof (below_plus _ _ _ _ _ (below_plus _ _ _ _ _
         (below_times _ (scale W * (carried old + ratio W) - (1 - eta W * l2 P)) _ _ Hw)
-        (below_times _ (scale W * rate P L + eta W) _ _ Grad)) (below_times _ (scale W) _ _ (below_plus _ _ _ _ _ Slip Old))) as Arg.
+        (below_times _ (scale W * rate P L + eta W) _ _ Grad)) (below_times _ (scale W) _ _ (below_plus _ _ _ _ _ Slip
+          Old))) as Arg.
       apply below_ext with (b := fun c => scale W * t c - descended P x y (eta W) w c) in Arg;
         [| intros; unfold t, descended, w; rewrite Q2R_integer; ring].
       destruct rates as (? & ? & _).
@@ -270,7 +282,8 @@ Section Soundness.
     run_blocks (body L) h h' -> close (S k) (rho W * e + delta W) h'.
   Proof.
     intros Hk Le [E K] Run. split; [apply (embedded_kept _ _ _ (incl_appr _ (incl_refl _)) Run E) |].
-    intros i Hi. destruct (K i Hi) as (B & Near & Small), (one_step _ _ _ Run Hi E B) as [Err Scratch], rates as (_ & _ & Rho).
+    intros i Hi. destruct (K i Hi) as (B & Near & Small), (one_step _ _ _ Run Hi E B) as [Err Scratch],
+      rates as (_ & _ & Rho).
     destruct Hloop as (_ & Floor & Limit & Above & Ball & _). real Floor. real Limit. real Above.
     assert (Closer : norm d (fun c => h' i (base L 0 + c)%nat - best c) <= rho W * e + delta W).
     { pose proof (ideal_contracts (stored (h i) 0) best) as C. cbv beta in C.
@@ -278,7 +291,8 @@ Section Soundness.
       intros. rewrite best_fixed by easy. ring. }
     assert (Grown : norm d (stored (h' i) 0) <= limit W - rho W ^ S k * (limit W - start W)).
     { apply (Rmult_le_compat_l (rho W)) in Small; [| lra]. cbn [pow].
-      eapply Rle_trans; [apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ Err (ideal_size (stored (h i) 0)))); intros; ring | lra]. }
+      eapply Rle_trans; [apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ Err (ideal_size (stored (h i) 0)))); intros;
+        ring | lra]. }
     split; [| easy]. intros s Hs. destruct (Scratch s Hs) as [-> |]; [| easy]. fold (radius W).
     destruct Ball as [Ball | Ball]; real Ball.
     - pose proof best_size as Best. pose proof (norm_pos d best). destruct Hstart as (Start & _). real Start.
@@ -292,10 +306,12 @@ Section Soundness.
   Lemma close_loop h h' : close 0 (optimum W + start W) h -> run_blocks (concat (repeat (body L) (steps L))) h h' ->
     close (steps L) (distance W) h'.
   Proof.
-    intros C Run%layers_repeated. destruct Hloop as (Pos & Floor & _ & _ & _ & Far), Hstart as (Start & _), rates as (_ & _ & Rho).
+    intros C Run%layers_repeated.
+    destruct Hloop as (Pos & Floor & _ & _ & _ & Far), Hstart as (Start & _), rates as (_ & _ & Rho).
     real Pos. real Floor. real Far. real Start. pose proof best_size. pose proof (norm_pos d best).
     eapply close_looser;
-      [| apply (errors_add_up (run_blocks (body L)) close (rho W) (delta W) (floor W) (optimum W + start W)) with (s := h)];
+      [| apply (errors_add_up (run_blocks (body L)) close (rho W) (delta W) (floor W) (optimum W + start W)) with (s :=
+        h)];
       try easy; try lra.
     - pose proof (power_above (rho W) (steps L) ltac:(lra)). pose proof (power_below (rho W) (steps L) ltac:(lra)). nra.
     - apply close_looser.
@@ -317,7 +333,8 @@ Section Soundness.
     assert (Role : forall c, entry (role_embed M) (nth i (roles M) O) c
                              = (if S d =? c then 1 else 0) + if i <? n then 0 else if S (S d) =? c then 1 else 0).
     { intros c. rewrite Roles, Constants. destruct (Nat.ltb_spec i n).
-      - rewrite app_nth1, nth_repeat by now rewrite repeat_length. unfold entry. cbn [nth fold_right fst snd]. now rewrite Q2R_integer.
+      - rewrite app_nth1, nth_repeat by now rewrite repeat_length. unfold entry. cbn [nth fold_right fst snd].
+        now rewrite Q2R_integer.
       - rewrite app_nth2; rewrite repeat_length; [| easy]. replace (i - n)%nat with O by lia.
         unfold entry. cbn [nth fold_right fst snd]. rewrite Q2R_integer. ring. }
     assert (Late : forall c, (d < c < D)%nat -> h c = entry (role_embed M) (nth i (roles M) O) c).
@@ -354,11 +371,13 @@ Section Soundness.
   Lemma close_start h h' : all_embedded h -> (forall i c, (i <= n)%nat -> (S (S d) < c < D)%nat -> h i c = 0) ->
     run_blocks (before L) h h' -> close 0 (optimum W + start W) h'.
   Proof.
-    intros E Zero Run. pose proof (embedded_kept _ _ _ (incl_appl _ (incl_refl _)) Run E) as E'. split; [easy |]. intros i Hi.
+    intros E Zero Run. pose proof (embedded_kept _ _ _ (incl_appl _ (incl_refl _)) Run E) as E'. split; [easy |].
+    intros i Hi.
     destruct Hstart as (Start & Sizes & Ball & Written). real Start. assert (Hi' : (i < S n)%nat) by lia.
     assert (Empty : forall s c, (s < count)%nat -> (c < d)%nat -> h i (base L s + c)%nat = 0).
     { intros s c Hs%register_inside Hc. apply Zero; lia. }
-    assert (K : norm d (stored (h' i) 0) <= start W /\ forall s, (s < count)%nat -> s = O \/ norm d (stored (h' i) s) = 0).
+    assert (K : norm d (stored (h' i) 0) <= start W /\ forall s, (s < count)%nat ->
+      s = O \/ norm d (stored (h' i) s) = 0).
     { pose proof Hsetup as Fits. unfold before in Run. destruct (setup L) as [b |].
       2: { simpl in Run. subst h'. split; [| right]; rewrite norm_zero; auto using has_state. }
       destruct Run as (next & (middle & Att & Mlp) & ->), Fits as (Plain & Alike & Others). specialize (Mlp i Hi').
@@ -368,14 +387,16 @@ Section Soundness.
       - apply norm_below; [easy |]. cbn [given] in Written. real Written. eapply Rle_trans; [| exact Written].
         apply sum_below_up. intros c Hc. cbv zeta. rewrite Q2R_mult. pose proof (register_inside O has_state).
         assert (K : Rabs (next i (base L 0 + c)%nat) <= started arith P L W (block_at M b) c).
-        { apply started_below with (middle i); auto; rewrite ?Same by lia; [now apply E | now apply E' | auto using has_state]. }
+        { apply started_below with (middle i); auto; rewrite ?Same by lia;
+            [now apply E | now apply E' | auto using has_state]. }
         apply between in K. nra.
       - intros s Hs. destruct (Others s Hs) as [| K]; [now left | right]. apply norm_zero. intros c Hc.
         pose proof (register_inside s Hs). rewrite (mlp_keeps _ _ _ _ _ Mlp), Same; auto; lia. }
     destruct K as [First Rest]. repeat split; [| | cbn [pow]; lra].
     - intros s Hs. destruct (Rest s Hs) as [-> | ->]; [eapply Rle_trans; [exact First | exact Ball] |].
       specialize (Sizes s Hs). now real Sizes.
-    - eapply Rle_trans; [apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ First (below_times _ (-1) _ _ best_size))); intros; ring |].
+    - eapply Rle_trans; [apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ First (below_times _ (-1) _ _ best_size)));
+        intros; ring |].
       rewrite Rabs_left; lra.
   Qed.
 
@@ -387,10 +408,13 @@ Section Soundness.
     destruct Hbound as (_ & _ & Peak & Bound). real Peak. real Bound. rewrite <- Hpad in Peak.
     assert (T0 : 0 < INR (S n)) by (apply lt_0_INR; lia).
     eapply (prediction_layer P D (base L 0) x y (root_d W) (longest W)) with (radius := optimum W + distance W) in Att;
-      try eassumption; try apply x_longest; try apply x_typical; try apply x_below; try apply y_below; try apply register_inside, has_state.
-    2: { intros j Hj. split; [now apply E |]. apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ best_size (proj1 (proj2 (K j Hj))))).
+      try eassumption; try apply x_longest; try apply x_typical; try apply x_below; try apply y_below;
+        try apply register_inside, has_state.
+    2: { intros j Hj. split; [now apply E |].
+    apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ best_size (proj1 (proj2 (K j Hj))))).
          intros. unfold weights. ring. }
-    rewrite <- (mlp_keeps _ _ _ _ _ (Mlp n (le_n _)) Out Plain) in Att. apply (near_single _ _ _ _ _ _ _ _ _ _ Read Row Out) in Att.
+    rewrite <- (mlp_keeps _ _ _ _ _ (Mlp n (le_n _)) Out Plain) in Att.
+    apply (near_single _ _ _ _ _ _ _ _ _ _ Read Row Out) in Att.
     rewrite Q2R_integer, Rabs_R1, !Rmult_1_l in Att.
     eapply near_weaken with (k' := (2 * d + n + 27)%nat) (m' := peak W) in Att; [| lia | lra | reflexivity].
     pose proof (near_pos _ _ _ _ Att). destruct Att as [_ Err].
@@ -398,9 +422,11 @@ Section Soundness.
       by (apply Rmult_le_compat_r; [easy | apply gamma_below]).
     set (average := sum (S n) _ / _) in Err.
     assert (Mean : Rabs (average - dot d (x n) best) <= x_norm P * distance W).
-    { replace (average - _) with (sum (S n) (fun j => dot d (x n) (weights (base L 0) (h j)) - dot d (x n) best) / INR (S n))
+    { replace (average - _) with (sum (S n) (fun j => dot d (x n) (weights (base L 0) (h j)) - dot d (x n) best) / INR
+        (S n))
         by (rewrite sum_minus, sum_const; unfold average; field; lra).
-      replace (x_norm P * _) with (sum (S n) (fun _ => x_norm P * distance W) / INR (S n)) by (rewrite sum_const; field; lra).
+      replace (x_norm P * _) with (sum (S n) (fun _ => x_norm P * distance W) / INR (S n)) by (rewrite sum_const;
+        field; lra).
       unfold Rdiv. rewrite Rabs_mult, (Rabs_pos_eq (/ _)) by nonneg. apply Rmult_le_compat_r; [nonneg |].
       apply sum_abs. intros j Hj. rewrite <- dot_minus. eapply Rle_trans; [apply cauchy_schwarz |].
       apply Rmult_le_compat; [nonneg | nonneg | now apply x_below | apply K; lia]. }
@@ -412,10 +438,13 @@ Section Soundness.
   Proof.
     intros Schedule (input & first & last & Embed & Run & Read). rewrite Schedule, !map_app in Run.
     apply layers_app in Run as (started & Setup & (looped & Loop & (final & Last & ->))%layers_app).
-    assert (First := fun i Hi => embedding i (input i) (first i) Hi (proj1 (Embed i (le_n_S _ _ Hi))) (proj2 (Embed i (le_n_S _ _ Hi)))).
+    assert (First := fun i Hi => embedding i (input i) (first i) Hi (proj1 (Embed i (le_n_S _ _ Hi))) (proj2 (Embed i
+      (le_n_S _ _ Hi)))).
     assert (C : close (steps L) (distance W) looped).
-    { apply close_loop with started; [| easy]. apply close_start with first; [| | easy]; intros i; intros; now apply First. }
-    apply (prediction looped final); try easy. destruct Hbound as (Pos & Left & _), Hclosing as (_ & _ & _ & _ & _ & Out). real Pos.
+    { apply close_loop with started; [| easy].
+      apply close_start with first; [| | easy]; intros i; intros; now apply First. }
+    apply (prediction looped final); try easy.
+    destruct Hbound as (Pos & Left & _), Hclosing as (_ & _ & _ & _ & _ & Out). real Pos.
     destruct Houtput as [[Keep _] | (Hd & Hs & Base)].
     - rewrite (layers_leave (S n) D (block_at M) _ n (output L)) with (4 := Loop),
               (layers_leave (S n) D (block_at M) _ n (output L)) with (4 := Setup); try lia.
@@ -423,14 +452,16 @@ Section Soundness.
       + intros b I. apply Keep, in_or_app. now left.
       + intros b (bs & ->%repeat_spec & I)%in_concat. apply Keep, in_or_app. now right.
     - destruct (reused L) as [s |]; [| lia]. cbn [given] in Base, Left. eapply Rle_trans; [| exact Left].
-      rewrite Base, <- (Nat.add_0_r (base L s)). eapply Rle_trans; [apply (coordinate_below d (stored (looped n) s) O Hd) |].
+      rewrite Base, <- (Nat.add_0_r (base L s)).
+      eapply Rle_trans; [apply (coordinate_below d (stored (looped n) s) O Hd) |].
       now apply C.
   Qed.
 End Soundness.
 
 Theorem checker_sound A M P L W bound : tensors_fit M P L -> numbers_hold A M P L W bound -> within A M P bound.
 Proof.
-  intros (? & ? & ? & ? & ? & ? & ?) ((U & Pad & Covers & Root & Square) & ? & ? & ? & ? & ? & ? & ? & ?) x y w out Best Assumed.
+  intros (? & ? & ? & ? & ? & ? & ?) ((U & Pad & Covers & Root & Square) & ? & ? & ? & ? & ? & ? & ? & ?) x y w out
+    Best Assumed.
   real U. real Pad. real Covers. real Root. real Square.
   apply (@whole_run (Build_Rounding A (pad W) U Pad Covers) M P L W); try assumption; [easy | now apply sqrt_below].
 Qed.

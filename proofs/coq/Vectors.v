@@ -136,7 +136,8 @@ Proof.
   - apply norm_two; auto. intros. rewrite Rabs_R1, Rmult_1_r. auto.
   - unfold norm, dot. rewrite sum_const. f_equal. ring.
 Qed.
-Lemma norm_scaled n v p a : 0 <= p -> (forall c, (c < n)%nat -> Rabs (v c) <= p * Rabs (a c)) -> norm n v <= p * norm n a.
+Lemma norm_scaled n v p a :
+  0 <= p -> (forall c, (c < n)%nat -> Rabs (v c) <= p * Rabs (a c)) -> norm n v <= p * norm n a.
 Proof.
   intros Hp H. eapply Rle_trans; [apply (norm_affine n v p a 0) |]; try lra.
   intros c Hc. specialize (H c Hc). lra.
@@ -170,7 +171,9 @@ Proof.
   apply norm_scaled; [nonneg | intros; rewrite Rabs_mult; lra].
 Qed.
 Lemma below_smaller n a b k : norm n a <= k -> (forall c, (c < n)%nat -> Rabs (b c) <= Rabs (a c)) -> norm n b <= k.
-Proof. intros H E. apply Rle_trans with (1 * norm n a); [| lra]. apply norm_scaled; [lra |]. intros. rewrite Rmult_1_l. auto. Qed.
+Proof.
+  intros H E. apply Rle_trans with (1 * norm n a); [| lra]. apply norm_scaled; [lra |]. intros. rewrite Rmult_1_l. auto.
+Qed.
 Lemma below_abs n a k : norm n a <= k -> norm n (fun c => Rabs (a c)) <= k.
 Proof. intros H. apply (below_smaller _ _ _ _ H). intros. rewrite Rabs_Rabsolu. lra. Qed.
 Lemma below_uniform n v q root : 0 <= q -> sqrt (INR n) <= root ->
