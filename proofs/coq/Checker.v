@@ -86,8 +86,8 @@ Section Conditions.
 
   Open Scope Q_scope.
   Definition alpha : Q := match spectrum P with Some s => fst s | None => 0 end.
-  Definition beta : Q := match spectrum P
-    with Some s => Qmin (snd s) (x_norm P * x_norm P) | None => x_norm P * x_norm P end.
+  Definition beta : Q :=
+    match spectrum P with Some s => Qmin (snd s) (x_norm P * x_norm P) | None => x_norm P * x_norm P end.
   Definition size_of (s : nat) : Q := nth s (sizes W) 0.
   Definition radius : Q := size_of 0.
   Definition rate : Q := gain L * whole n / whole (S n).
@@ -106,9 +106,8 @@ Section Conditions.
   (* The mask silences the query, and the heads add rate·gradient within [slip]. *)
   Definition heads_hold : Prop :=
     (1 + pad W) * (y_abs P + 4 * pad W) + (whole d + 2) * pad W <== offset W /\ 0 <== mask L /\
-    x_norm P * radius + roundings u (d + 10) * (longest W * (radius + pad W * root_d W) + offset W + (1 + pad W) * mask
-      L)
-      <== mask L /\
+    x_norm P * radius + roundings u (d + 10) *
+      (longest W * (radius + pad W * root_d W) + offset W + (1 + pad W) * mask L) <== mask L /\
     roundings u (2 * d + n + 32) *
       (size_of (target L) + Qabs rate * ((typical W * (radius + pad W * root_d W) + offset W) * typical W)
        + 2 * (Qabs (gain L) * (whole (S n) * (longest W + 1) + 1) + 1) * pad W * root_d W) <== slip W /\
@@ -146,8 +145,8 @@ Section Conditions.
     Qabs (at_rational (shape v) 0) + error v.
   Definition start_holds : Prop :=
     0 <== start W /\ (forall s, (s < count)%nat -> 0 <== size_of s) /\ start W <== radius /\
-    given (setup L) (fun b => over_up (seq 0 d) (fun c => let s :=
-      started (block_at b) c in s * s) <== start W * start W).
+    given (setup L) (fun b => over_up (seq 0 d) (fun c => let s := started (block_at b) c in s * s)
+      <== start W * start W).
 
   (* No step leaves the ball, because none moves away from the minimizer or because the norm grows slowly. *)
   Definition loop_holds : Prop :=

@@ -32,8 +32,8 @@ Proof.
   assert (S : (s = t - theta /\ 0 <= s) \/ (s = t + theta /\ s <= 0) \/ (s = 0 /\ - theta <= t <= theta))
     by (unfold s, shrink; piecewise).
   assert (C : inside lo hi p /\ (p = s \/ s <= p <= v \/ v <= p <= s)).
-  { unfold p, prox, inside in *. fold s. clearbody s. clear S p. destruct lo, hi; simpl in *; piecewise; intuition lra.
-    }
+  { unfold p, prox, inside in *. fold s. clearbody s. clear S p.
+    destruct lo, hi; simpl in *; piecewise; intuition lra. }
   clearbody p s. destruct C as [I C]. split; [easy |]. clear I Hv.
   destruct S as [[-> S] | [[-> S] | [-> S]]], C as [C | [C | C]]; piecewise; nra.
 Qed.
@@ -68,16 +68,16 @@ Section Descent.
   Lemma dot_combined v e : dot d v (combined e) = dot n (scores v) e / INR n.
   Proof.
     unfold dot, combined, scores, Rdiv.
-    rewrite (sum_ext d _ (fun c => / INR n * sum n (fun j => v c * (e j * x j c)))) by (intros; rewrite sum_scale;
-      ring).
+    rewrite (sum_ext d _ (fun c => / INR n * sum n (fun j => v c * (e j * x j c))))
+      by (intros; rewrite sum_scale; ring).
     rewrite sum_scale, sum_swap, Rmult_comm. f_equal. apply sum_ext. intros j _.
     unfold dot. rewrite Rmult_comm, <- sum_scale. apply sum_ext. intros; ring.
   Qed.
 
   Lemma scores_square p a q b :
     dot n (scores (fun c => p * a c + q * b c)) (scores (fun c => p * a c + q * b c))
-    = p * p * dot n (scores a) (scores a) + 2 * p * q * dot n (scores a) (scores b) + q * q * dot n (scores b) (scores
-      b).
+    = p * p * dot n (scores a) (scores a) + 2 * p * q * dot n (scores a) (scores b)
+      + q * q * dot n (scores b) (scores b).
   Proof. rewrite <- dot_square. apply sum_ext. intros. unfold scores. now rewrite dot_linear. Qed.
 
   Theorem descent_contracts alpha beta rho : 0 < rho -> 0 <= eta ->
@@ -214,8 +214,8 @@ Fixpoint repeated {State : Type} (next : State -> State -> Prop) (L : nat) (s s'
 
 (* If each step turns an error e into at most rho·e + delta, L steps leave at most
    rho^L·start + (1 − rho^L)·delta/(1 − rho). [close k e s] says that the state s errs by at most e after k steps. *)
-Theorem errors_add_up {State : Type} (next : State -> State -> Prop) (close :
-  nat -> R -> State -> Prop) rho delta floor start L :
+Theorem errors_add_up {State : Type} (next : State -> State -> Prop) (close : nat -> R -> State -> Prop)
+    rho delta floor start L :
   0 <= rho <= 1 -> 0 <= start -> 0 <= floor -> delta <= (1 - rho) * floor ->
   (forall k e e' s, e <= e' -> close k e s -> close k e' s) ->
   (forall k e s s', (k < L)%nat -> e <= start + floor -> close k e s -> next s s' ->

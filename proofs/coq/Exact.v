@@ -81,12 +81,12 @@ Definition after_layers T D (Bs : list block) h :=
 Definition token_of (d n : nat) (x : nat -> nat -> Q) (y : nat -> Q) (i c : nat) : Q :=
   if c <? d then x i c else if i <? n then y i else 0%Q.
 Definition after_embedding (M : model) d n x y := table (S n) (width M) (fun i c =>
-  add_up (weight_at (role_embed M) (nth i (roles M) O) c) (multiplied (S d) (weight_at (embed M) c) (token_of d n x y
-    i))).
+  add_up (weight_at (role_embed M) (nth i (roles M) O) c)
+    (multiplied (S d) (weight_at (embed M) c) (token_of d n x y i))).
 Definition forward (M : model) (d n : nat) (x : nat -> nat -> Q) (y : nat -> Q) : Q :=
   let Bs := map (fun b => nth b (blocks M) no_block) (schedule M) in
-  add_up 0 (multiplied (width M) (weight_at (readout M) 0) (after_layers (S n) (width M) Bs (after_embedding M d n x y)
-    n)).
+  add_up 0 (multiplied (width M) (weight_at (readout M) 0)
+    (after_layers (S n) (width M) Bs (after_embedding M d n x y) n)).
 
 Notation reals h := (fun i c : nat => Q2R (h i c)).
 
@@ -98,7 +98,8 @@ Lemma table_at T n f i c : (i < T)%nat -> (c < n)%nat -> table T n f i c = f i c
 Proof. intros. unfold table. now rewrite !stored_at. Qed.
 Lemma Q2R_add_exactly a b : Q2R (add_exactly a b) = a + b.
 Proof.
-  unfold add_exactly. destruct (Qeq_bool a 0) eqn:E; [apply RMicromega.Qeq_true in E; rewrite E |]; autorewrite with reals; lra.
+  unfold add_exactly. destruct (Qeq_bool a 0) eqn:E; [apply RMicromega.Qeq_true in E; rewrite E |];
+    autorewrite with reals; lra.
 Qed.
 Lemma Q2R_weight m r c : entry m r c = weight_at m r c.
 Proof.
@@ -130,15 +131,15 @@ Proof. intros Hi r Hr. unfold projected. rewrite table_at by easy. apply inner_e
 Lemma attends_exactly T D (h : nat -> nat -> Q) H : attends real_arithmetic T D (reals h) H (reals (mixed_by T D h H)).
 Proof.
   exists (reals (projected T D (wq H) h)), (reals (projected T D (wk H) h)), (reals (projected T D (wv H) h)),
-    (reals (scores_of T D h H)), (fun i j => relu (scores_of T D h H i j) / INR T), (reals (mixed_by T D h H)),
-      (INR T), 1.
+    (reals (scores_of T D h H)), (fun i j => relu (scores_of T D h H i j) / INR T),
+      (reals (mixed_by T D h H)), (INR T), 1.
   split; [now left |]. intros i Hi. do 3 (split; [now apply applies_exactly |]).
   split; intros j Hj; (split; [| apply rounds_exactly; lra]); [unfold scores_of | unfold mixed_by];
     rewrite table_at by easy; apply inner_exactly; try easy. intros. now autorewrite with reals.
 Qed.
 
-Lemma layers_exactly T D Bs : forall h :
-  nat -> nat -> Q, layers real_arithmetic T D Bs (reals h) (reals (after_layers T D Bs h)).
+Lemma layers_exactly T D Bs : forall h : nat -> nat ->
+  Q, layers real_arithmetic T D Bs (reals h) (reals (after_layers T D Bs h)).
 Proof.
   induction Bs as [| B rest IH]; intros h; [easy |]. eexists. split; [| apply IH].
   exists (reals (after_attention T D B h)). split.

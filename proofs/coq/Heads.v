@@ -73,8 +73,8 @@ Section Heads.
       destruct (Nat.ltb_spec (S d) d), (Nat.eqb_spec (S d) d); try lia. do 2 f_equal.
       apply sum_ext. now intros c ->%Nat.ltb_lt. }
     apply (near_inner 7 _
-      (pick (fun c => padded j c * (Rabs (weights a c) + tau)) ((1 + tau) * (y_abs P + 3 * tau)) ((1 + tau) * (mask *
-        flag + tau)))
+      (pick (fun c => padded j c * (Rabs (weights a c) + tau)) ((1 + tau) * (y_abs P + 3 * tau))
+        ((1 + tau) * (mask * flag + tau)))
       (pick (fun c => sign * (x j c * weights a c)) (- sign * token d n x y j d) (- mask * flag))) in I.
     - rewrite !Sum, sum_scale, !S_INR in I. pose proof (padded_dot j _ _ Hw).
       eapply near_weaken; [exact I | lia | lra | unfold dot; ring].
@@ -148,8 +148,8 @@ Section Heads.
         { rewrite Rabs_mult, Sign, Rmult_1_l. eapply Rle_trans; [apply cauchy_schwarz | monotone]. }
         destruct N as [_ N]. clear - N Dot Silent. piecewise. }
     set (pad := 2 * (Rabs gain * (INR (S n) * (longest + 1) + 1) + 1) * tau).
-    assert (Terms : norm d (fun c => sum n (fun j => bound j * padded j c)) <= INR n * ((typical * reach + offset) *
-      typical)).
+    assert (Terms : norm d (fun c => sum n (fun j => bound j * padded j c))
+      <= INR n * ((typical * reach + offset) * typical)).
     { eapply Rle_trans; [apply norm_sum |]. eapply Rle_trans; [apply dot_below |]. pose proof padded_typical as N.
       apply Rle_trans with ((Rabs reach * (typical * sqrt (INR n)) + offset * sqrt (INR n)) * (typical * sqrt (INR n))).
       - apply Rmult_le_compat; try nonneg. apply below_abs, below_plus; [| apply below_const; [easy | lra]].
@@ -184,8 +184,8 @@ Section Heads.
     near (d + 8) (longest * (radius + tau * root) + INR d * tau) (relu (sign * dot d (x n) (weights b))) (relu s).
   Proof.
     intros (Len & _ & _ & Each) Sign Ea Hw (q & k & Q & K & I). rewrite Len in I. apply near_relu.
-    apply (near_inner 7 _ (fun c => padded n c * (Rabs (weights b c) + tau)) (fun c => sign * (x n c * weights b c)))
-      in I.
+    apply (near_inner 7 _ (fun c => padded n c * (Rabs (weights b c) + tau))
+      (fun c => sign * (x n c * weights b c))) in I.
     - eapply near_weaken; [exact I | lia | | apply sum_scale]. apply Rplus_le_compat_r.
       eapply Rle_trans; [apply padded_dot, Hw |]. apply Rmult_le_compat_r; [| now apply padded_longest].
       pose proof (sqrt_pos (INR d)). pose proof (norm_pos d (weights b)). nonneg.
@@ -203,15 +203,15 @@ Section Heads.
     prediction_head output 1 H1 -> prediction_head output (-1) H2 ->
     (forall j, (j <= n)%nat -> embedded j (h j) /\ norm d (weights (h j)) <= radius) ->
     near (2 * d + n + 25)
-         (Rabs (h n output) + (longest * (radius + tau * root) + INR d * tau) * (1 + tau) + 2 * (INR (S n) * (2 + tau)
-           + 2) * tau)
+         (Rabs (h n output) + (longest * (radius + tau * root) + INR d * tau) * (1 + tau) + 2 *
+           (INR (S n) * (2 + tau) + 2) * tau)
          (h n output + sum (S n) (fun j => dot d (x n) (weights (h j))) / INR (S n)) (h' n output).
   Proof.
     intros Att Two Out G1 G2 All. pose proof G1 as (_ & V1 & O1 & _). pose proof G2 as (_ & V2 & O2 & _).
     assert (T0 : 0 < INR (S n)) by (apply lt_0_INR; lia).
     eapply (near_pair _ _ _ _ _ _ _ n output O 1%Q (S d) (d + 8) 0 (fun j => dot d (x n) (weights (h j)))
-                      (fun _ => longest * (radius + tau * root) + INR d * tau) (fun _ => 1 + tau) (fun _ => 1) (1 +
-                        tau))
+                      (fun _ => longest * (radius + tau * root) + INR d * tau) (fun _ => 1 + tau)
+                        (fun _ => 1) (1 + tau))
       in Att; try eassumption; try lia.
     - rewrite Q2R_integer, Rabs_R1, sum_const in Att. eapply near_weaken; [exact Att | lia | right; field; lra |].
       rewrite (sum_ext _ _ (fun j => dot d (x n) (weights (h j)))) by (intros; ring). lra.

@@ -29,8 +29,8 @@ Proof.
       rewrite <- Rabs_mult, Rmult_plus_distr_r. apply Rabs_triang.
     + eapply Rle_trans; [| apply Rplus_le_compat_r, C]. rewrite <- (Only (fun _ => 1)), <- sum_plus.
       apply sum_le. intros c _. destruct (k =? c); [| rewrite !Rplus_0_l; lra].
-      match goal with |- counts ?a <= counts ?b + 1 => pose proof (counts_range a); pose proof (counts_range b) end.
-      lra.
+      match goal with |- counts ?a <= counts ?b + 1 => pose proof (counts_range a);
+        pose proof (counts_range b) end. lra.
 Qed.
 
 Lemma blank_terms m r n v : row_of m r = [] -> over (products n (entry m r) v) counts <= 0.
@@ -124,8 +124,8 @@ Section Layers.
     (forall j t, (j < T)%nat -> scored H1 (h i) (h j) t -> near ks (bound j) (relu (s j)) (relu t)) ->
     (forall j t, (j < T)%nat -> scored H2 (h i) (h j) t -> near ks (bound j) (relu (- s j)) (relu t)) ->
     near (ks + ks + (k + T + 8))
-         (Rabs (h i c) + Rabs o / INR T * sum T (fun j => bound j * size j) + 2 * (Rabs o * (INR T * (most + 1) + 1) +
-           1) * tau)
+         (Rabs (h i c) + Rabs o / INR T * sum T (fun j => bound j * size j) + 2 *
+           (Rabs o * (INR T * (most + 1) + 1) + 1) * tau)
          (h i c + o / INR T * sum T (fun j => s j * x j)) (h' i c).
   Proof.
     intros (outs & Heads & Acc) E Hi Hc Src O1 O2 V1 V2 Val S1 S2. specialize (Acc i c Hi Hc). rewrite E in *.
@@ -143,8 +143,8 @@ Section Layers.
     assert (0 <= most) by (destruct (Val i Hi) as [N%near_pos ?]; lra).
     set (pad := (INR T * (most + 1) + 1) * tau) in *. assert (Pad : 0 <= pad) by (unfold pad; nonneg).
     apply (near_scale o) in N1. apply (near_scale (- o)) in N2. rewrite Rabs_Ropp in N2.
-    pose proof (near_plus _ _ _ _ _ _ _ (near_exact (k + T + 5) _ _ (Rle_refl (Rabs (h i c)))) (near_plus _ _ _ _ _ _ _
-      N1 N2)) as N.
+    pose proof (near_plus _ _ _ _ _ _ _ (near_exact (k + T + 5) _ _ (Rle_refl (Rabs (h i c))))
+      (near_plus _ _ _ _ _ _ _ N1 N2)) as N.
     eapply (near_accumulated (k + T + 5) 2) in Acc; rewrite ?over_app.
     2: simpl; lra. 2: rewrite E1, E2, !Rplus_0_r; exact N.
     2: { apply near_size in N1, N2. rewrite Rabs_mult, ?Rabs_Ropp in N1, N2.
@@ -159,8 +159,8 @@ Section Layers.
         by (clear - P1 P3; piecewise).
       pose proof (relu_pos (s j)). pose proof (relu_pos (- s j)). apply between in P2, P4.
       repeat split; try apply Rabs_le; lra. }
-    assert (Size : forall j, (j < T)%nat ->
-      Rabs (x j) <= size j) by (intros j Hj; destruct (Val j Hj) as [[? _] _]; lra).
+    assert (Size : forall j, (j < T)%nat -> Rabs (x j) <= size j)
+      by (intros j Hj; destruct (Val j Hj) as [[? _] _]; lra).
     eapply near_then; [| apply Acc |].
     - eapply near_weaken with (k := (ks + ks)%nat)
         (m := Rabs (h i c) + Rabs (o / INR T) * sum T (fun j => bound j * size j)); [| easy | | reflexivity].
@@ -175,8 +175,8 @@ Section Layers.
       { rewrite <- sum_plus, <- sum_scale. apply sum_le. intros j Hj. destruct (Each j Hj) as [_ ?].
         specialize (Size j Hj). pose proof (Rabs_pos (x j)). nra. }
       apply (Rmult_le_compat_l (Rabs o / INR T)) in K; [| nonneg].
-      assert (0 <= gamma (ks + ks) * (Rabs (h i c) + 2 * (Rabs o * pad + tau))) by nonneg. simpl INR. unfold pad in *.
-      lra.
+      assert (0 <= gamma (ks + ks) * (Rabs (h i c) + 2 * (Rabs o * pad + tau))) by nonneg. simpl INR.
+      unfold pad in *. lra.
   Qed.
 
   Lemma attention_keeps B h h' i c : attention arith T D B h h' -> (i < T)%nat -> (c < D)%nat ->
@@ -197,15 +197,15 @@ Section Layers.
 
   Theorem near_mlp B h h' c : mlp arith D B h h' -> (c < D)%nat -> fits (length (w1 B)) (row_of (w2 B) c) ->
     (forall r, In r (w1 B) -> fits D r) ->
-    near (depth (neurons B c)) (Rabs (h c) + terms_of (neurons B c) (fun a => Rabs (h a))) (h c + fired (neurons B c)
-      h) (h' c).
+    near (depth (neurons B c)) (Rabs (h c) + terms_of (neurons B c) (fun a => Rabs (h a)))
+      (h c + fired (neurons B c) h) (h' c).
   Proof.
     intros (pre & App & Acc) Hc F2 F1. specialize (Acc c Hc).
     apply (near_row (S (fan_in (neurons B c))) _ _ _ _
              (fun f => weighed (row_of (w1 B) f) (fun a => Rabs (h a)) + INR (length (row_of (w1 B) f)) * tau)
              (fun f => relu (linear (row_of (w1 B) f) h))) in Acc; [| easy |].
-    - unfold depth, terms_of, fired. unfold neurons at 2 3 4 5. rewrite !over_map, map_length, <- Rplus_assoc.
-      exact Acc.
+    - unfold depth, terms_of, fired. unfold neurons at 2 3 4 5.
+      rewrite !over_map, map_length, <- Rplus_assoc. exact Acc.
     - intros e He. apply near_relu. specialize (App _ (F2 e He)).
       apply (near_row 0 _ _ _ _ (fun a => Rabs (h a)) h) in App;
         [| apply F1, nth_In, F2, He | intros; apply near_exact, Rle_refl].

@@ -84,8 +84,8 @@ Proof.
     apply Rplus_le_compat; [apply K | apply IH].
 Qed.
 
-Lemma sum_below_up n (v : vector) (b : nat -> Q) :
-  (forall c, (c < n)%nat -> v c <= b c) -> sum n v <= over_up (seq 0 n) b.
+Lemma sum_below_up n (v : vector) (b : nat -> Q) : (forall c, (c < n)%nat -> v c <= b c) ->
+  sum n v <= over_up (seq 0 n) b.
 Proof.
   intros K. apply Rle_trans with (over (seq 0 n) b).
   - induction n; [simpl; lra |]. rewrite seq_S, over_app. simpl. rewrite Rplus_0_r. apply Rplus_le_compat; auto.

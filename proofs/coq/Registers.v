@@ -109,11 +109,11 @@ Section Registers.
     intros K. induction l as [| e l IH]; [| exact (describes_plus _ _ _ _ (K e) IH)].
     apply (describes_ext _ _ _ (describes_constant 0)). intros. now rewrite Q2R_integer.
   Qed.
-  Lemma describes_firing state h ns :
-    holds state h -> describes (firing state ns) (fun c => fired ns (fun s => register h s c)).
+  Lemma describes_firing state h ns : holds state h ->
+    describes (firing state ns) (fun c => fired ns (fun s => register h s c)).
   Proof.
-    intros K. apply (describes_summed ns _ (fun e c => fst e * relu (linear (snd e) (fun s => register h s c)))).
-    intros e.
+    intros K. apply (describes_summed ns _
+      (fun e c => fst e * relu (linear (snd e) (fun s => register h s c)))). intros e.
     apply describes_scaled, describes_rectified, (describes_summed (snd e) _ (fun a c => snd a * register h (fst a) c)).
     intros a. apply describes_scaled, K.
   Qed.
@@ -121,8 +121,8 @@ Section Registers.
   Lemma gathered_same s ns v : let '(kept, negative, others) := gathered s ns in
     v s + fired ns v = kept * v s + fired ((negative, [(s, (-1)%Q)]) :: others) v.
   Proof.
-    unfold fired, linear. induction ns as [| [o r] rest IH]; cbn [gathered fst snd];
-      [simpl; autorewrite with reals; ring |].
+    unfold fired, linear.
+    induction ns as [| [o r] rest IH]; cbn [gathered fst snd]; [simpl; autorewrite with reals; ring |].
     destruct (gathered s rest) as [[kept negative] others].
     destruct (same r _) as [-> | _]; [| destruct (same r _) as [-> | _]];
       unfold over in *; cbn [fold_right fst snd] in *; autorewrite with reals in *; try lra.
@@ -135,8 +135,8 @@ Section Registers.
     intros K. assert (Pad : forall k, norm d (fun _ => INR k * tau) <= (whole k * pad * root)%Q).
     { intros. autorewrite with reals. rewrite <- Hpad. apply below_const; [nonneg | easy]. }
     unfold terms, terms_of. rewrite Q2R_plus. apply below_plus; [| apply Pad].
-    apply (norm_over d ns (fun e c => Rabs (fst e) * (weighed (snd e) (fun s => Rabs (register h s c)) + _ (length (snd
-      e)) * tau))).
+    apply (norm_over d ns
+      (fun e c => Rabs (fst e) * (weighed (snd e) (fun s => Rabs (register h s c)) + _ (length (snd e)) * tau))).
     intros e. rewrite Q2R_mult, Q2R_plus, Q2R_abs. rewrite <- (Rabs_Rabsolu (fst e)) at 1.
     apply below_times, below_plus; [| apply Pad].
     apply (norm_over d (snd e) (fun a c => Rabs (snd a) * Rabs (register h (fst a) c))). intros a.
@@ -144,8 +144,8 @@ Section Registers.
   Qed.
 
   Lemma renamed_same f ns h :
-    fired (renamed f ns) h = fired ns (fun s => h (f s)) /\ terms_of (renamed f ns) h = terms_of ns (fun s => h (f s))
-      /\
+    fired (renamed f ns) h = fired ns (fun s => h (f s)) /\
+      terms_of (renamed f ns) h = terms_of ns (fun s => h (f s)) /\
     depth (renamed f ns) = depth ns.
   Proof.
     unfold fired, terms_of, depth, fan_in, renamed, linear, weighed. rewrite !over_map, map_length, map_map.
@@ -165,8 +165,8 @@ Section Registers.
     - rewrite (nth_indep _ _ (f O)), map_nth, seq_nth by now rewrite ?map_length, ?seq_length. now apply K.
   Qed.
 
-  Theorem mlp_described B state h h' :
-    alike B -> mlp arith D B h h' -> h' one = 1 -> holds state h -> holds (after_mlp state B) h'.
+  Theorem mlp_described B state h h' : alike B -> mlp arith D B h h' -> h' one = 1 -> holds state h ->
+    holds (after_mlp state B) h'.
   Proof.
     intros [Fit Alike] M One K. apply (holds_listed _ _ One). intros s Hs. specialize (Alike s Hs).
     revert Alike. generalize (writers B s). intros ns Alike. unfold updated. pose proof (gathered_same s ns) as G.
@@ -178,12 +178,12 @@ Section Registers.
       match type of N with norm d ?v <= _ => apply Rle_trans with (gamma (depth ns) * norm d v); [| monotone] end.
       apply norm_scaled; [nonneg |]. intros c Hc. destruct (Alike c Hc) as (Ch & F & E).
       destruct (near_mlp _ _ _ _ _ M Ch F Fit) as [_ Err]. rewrite E in Err.
-      destruct (renamed_same (channel c) ns h) as (E1 & _ & E3),
-        (renamed_same (channel c) ns (fun a => Rabs (h a))) as (_ & E2 & _).
+      destruct (renamed_same (channel c) ns h) as (E1 & _ & E3), (renamed_same (channel c) ns (fun a => Rabs (h a)))
+        as (_ & E2 & _).
       rewrite E1, E2, E3 in Err. eapply Rle_trans; [exact Err |]. apply Rmult_le_compat_l; [nonneg | apply Rle_abs]. }
     eapply describes_ext.
-    - apply describes_plus with (v' :=
-        slip); [apply describes_plus; [apply describes_scaled, K | apply describes_firing, K] |].
+    - apply describes_plus with (v' := slip);
+        [apply describes_plus; [apply describes_scaled, K | apply describes_firing, K] |].
       split; [apply (below_ext _ _ _ _ Slip) | exact Slip]. intros. simpl. rewrite Q2R_integer. ring.
     - intros c _. unfold slip. rewrite (G (fun s => register h s c)). ring.
   Qed.

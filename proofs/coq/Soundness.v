@@ -41,8 +41,8 @@ Section Soundness.
   Hypotheses (Hpad : tau = pad W) (Hroot : sqrt (INR d) <= root_d W).
   Hypotheses (Hinputs : inputs_fit M P L) (Hregisters : registers_fit M P L).
   Hypothesis Hsetup : given (setup L) (fun b => setup_fits M P L (block_at M b)).
-  Hypotheses (Hstep : step_fits M P L (block_at M (leading L))) (Hclosing :
-    closing_fits M P L (block_at M (closing L))).
+  Hypotheses (Hstep : step_fits M P L (block_at M (leading L)))
+    (Hclosing : closing_fits M P L (block_at M (closing L))).
   Hypothesis Houtput : output_fits M P L.
   Hypotheses (Hdata : data_holds P W (typical W - 3 * pad W * root_d W)) (Hcontracts : contracts P W).
   Hypothesis Hheads : heads_hold arith P L W.
@@ -193,8 +193,8 @@ Section Soundness.
     assert (0 <= typical W) by (destruct Hdata as (_ & _ & _ & K & _); real K; rewrite <- Hpad in K; lra).
     assert (0 <= size_of W (target L)) by (eapply Rle_trans; [| apply B, Tg]; nonneg).
     unfold rate in *. autorewrite with reals in Slip |- *. eapply Rle_trans; [| exact Slip].
-    eapply Rle_trans; [eapply (gradient_layer P D (base L 0) x y (root_d W) (longest W) (typical W)) with (radius :=
-      radius W) (offset := offset W) |];
+    eapply Rle_trans; [eapply (gradient_layer P D (base L 0) x y (root_d W) (longest W) (typical W))
+      with (radius := radius W) (offset := offset W) |];
       try eassumption; try apply x_typical; try apply x_below; try apply y_below; try (now apply register_inside);
         try apply register_inside, has_state.
     - now apply B.
@@ -221,8 +221,8 @@ Section Soundness.
     set (w := stored (h i) 0) in *. set (t := fun c => middle i (base L (target L) + c)%nat + ratio W * w c).
     assert (Reach : norm d (stored (middle i) (target L)) <= reach W).
     { destruct Hheads as (_ & _ & _ & _ & K). unfold steepest in K. real K. eapply Rle_trans; [| exact K].
-      apply (below_ext _ _ _ _ (below_plus _ _ _ _ _ (below_plus _ _ _ _ _ (B _ Tg) (below_times _ (rate P L) _ _
-        Grad)) Slip)).
+      apply (below_ext _ _ _ _
+        (below_plus _ _ _ _ _ (below_plus _ _ _ _ _ (B _ Tg) (below_times _ (rate P L) _ _ Grad)) Slip)).
       intros; ring. }
     destruct (one_left (leading L)) as [Ka Km]; [apply in_or_app; right; now left |].
     assert (One : middle i (S d) = 1) by (rewrite (attention_keeps _ _ _ _ _ _ _ Att Hi'); [now apply E | lia | easy]).
@@ -239,8 +239,8 @@ Section Soundness.
     eapply mlp_described with (u := unit_roundoff arith) (pad := pad W) (radius := radius W) (h' := next i) in K;
       try easy; [| apply Alike; now left | now apply Mlp].
     apply (following_described i w t Hi' Hw _ (incl_refl _) _ _ _ Rest One') in K.
-    change (holds d (S d) (bases L) (root_d W) w t (after_blocks arith M P L W (body L) (map (after_heads L W) (seq 0
-      count))) (h' i)) in K.
+    change (holds d (S d) (bases L) (root_d W) w t
+      (after_blocks arith M P L W (body L) (map (after_heads L W) (seq 0 count))) (h' i)) in K.
     revert K. generalize Hmlps. generalize (after_blocks arith M P L W (body L) (map (after_heads L W) (seq 0 count))).
     intros last (Curve & Bend & Delta & Scratch) K. split.
     - unfold steepest in Delta. real Delta. real Bend. set (v := held (root_d W) last 0) in *.
@@ -255,8 +255,8 @@ Section Soundness.
       fold (between_steps W (target L)) in Old. set (old := between_steps W (target L)) in *.
       pose proof (below_plus _ _ _ _ _ (below_plus _ _ _ _ _
         (below_times _ (scale W * (carried old + ratio W) - (1 - eta W * l2 P)) _ _ Hw)
-        (below_times _ (scale W * rate P L + eta W) _ _ Grad)) (below_times _ (scale W) _ _ (below_plus _ _ _ _ _ Slip
-          Old))) as Arg.
+        (below_times _ (scale W * rate P L + eta W) _ _ Grad))
+          (below_times _ (scale W) _ _ (below_plus _ _ _ _ _ Slip Old))) as Arg.
       apply below_ext with (b := fun c => scale W * t c - descended P x y (eta W) w c) in Arg;
         [| intros; unfold t, descended, w; rewrite Q2R_integer; ring].
       destruct rates as (? & ? & _).
@@ -282,8 +282,8 @@ Section Soundness.
     run_blocks (body L) h h' -> close (S k) (rho W * e + delta W) h'.
   Proof.
     intros Hk Le [E K] Run. split; [apply (embedded_kept _ _ _ (incl_appr _ (incl_refl _)) Run E) |].
-    intros i Hi. destruct (K i Hi) as (B & Near & Small), (one_step _ _ _ Run Hi E B) as [Err Scratch],
-      rates as (_ & _ & Rho).
+    intros i Hi. destruct (K i Hi) as (B & Near & Small), (one_step _ _ _ Run Hi E B) as [Err Scratch], rates
+      as (_ & _ & Rho).
     destruct Hloop as (_ & Floor & Limit & Above & Ball & _). real Floor. real Limit. real Above.
     assert (Closer : norm d (fun c => h' i (base L 0 + c)%nat - best c) <= rho W * e + delta W).
     { pose proof (ideal_contracts (stored (h i) 0) best) as C. cbv beta in C.
@@ -310,8 +310,8 @@ Section Soundness.
     destruct Hloop as (Pos & Floor & _ & _ & _ & Far), Hstart as (Start & _), rates as (_ & _ & Rho).
     real Pos. real Floor. real Far. real Start. pose proof best_size. pose proof (norm_pos d best).
     eapply close_looser;
-      [| apply (errors_add_up (run_blocks (body L)) close (rho W) (delta W) (floor W) (optimum W + start W)) with (s :=
-        h)];
+      [| apply (errors_add_up (run_blocks (body L)) close (rho W) (delta W) (floor W) (optimum W + start W))
+        with (s := h)];
       try easy; try lra.
     - pose proof (power_above (rho W) (steps L) ltac:(lra)). pose proof (power_below (rho W) (steps L) ltac:(lra)). nra.
     - apply close_looser.
@@ -422,11 +422,11 @@ Section Soundness.
       by (apply Rmult_le_compat_r; [easy | apply gamma_below]).
     set (average := sum (S n) _ / _) in Err.
     assert (Mean : Rabs (average - dot d (x n) best) <= x_norm P * distance W).
-    { replace (average - _) with (sum (S n) (fun j => dot d (x n) (weights (base L 0) (h j)) - dot d (x n) best) / INR
-        (S n))
+    { replace (average - _)
+        with (sum (S n) (fun j => dot d (x n) (weights (base L 0) (h j)) - dot d (x n) best) / INR (S n))
         by (rewrite sum_minus, sum_const; unfold average; field; lra).
-      replace (x_norm P * _) with (sum (S n) (fun _ => x_norm P * distance W) / INR (S n)) by (rewrite sum_const;
-        field; lra).
+      replace (x_norm P * _) with (sum (S n) (fun _ => x_norm P * distance W) / INR (S n))
+        by (rewrite sum_const; field; lra).
       unfold Rdiv. rewrite Rabs_mult, (Rabs_pos_eq (/ _)) by nonneg. apply Rmult_le_compat_r; [nonneg |].
       apply sum_abs. intros j Hj. rewrite <- dot_minus. eapply Rle_trans; [apply cauchy_schwarz |].
       apply Rmult_le_compat; [nonneg | nonneg | now apply x_below | apply K; lia]. }
@@ -438,8 +438,8 @@ Section Soundness.
   Proof.
     intros Schedule (input & first & last & Embed & Run & Read). rewrite Schedule, !map_app in Run.
     apply layers_app in Run as (started & Setup & (looped & Loop & (final & Last & ->))%layers_app).
-    assert (First := fun i Hi => embedding i (input i) (first i) Hi (proj1 (Embed i (le_n_S _ _ Hi))) (proj2 (Embed i
-      (le_n_S _ _ Hi)))).
+    assert (First := fun i Hi =>
+      embedding i (input i) (first i) Hi (proj1 (Embed i (le_n_S _ _ Hi))) (proj2 (Embed i (le_n_S _ _ Hi)))).
     assert (C : close (steps L) (distance W) looped).
     { apply close_loop with started; [| easy].
       apply close_start with first; [| | easy]; intros i; intros; now apply First. }
@@ -460,8 +460,8 @@ End Soundness.
 
 Theorem checker_sound A M P L W bound : tensors_fit M P L -> numbers_hold A M P L W bound -> within A M P bound.
 Proof.
-  intros (? & ? & ? & ? & ? & ? & ?) ((U & Pad & Covers & Root & Square) & ? & ? & ? & ? & ? & ? & ? & ?) x y w out
-    Best Assumed.
+  intros (? & ? & ? & ? & ? & ? & ?)
+    ((U & Pad & Covers & Root & Square) & ? & ? & ? & ? & ? & ? & ? & ?) x y w out Best Assumed.
   real U. real Pad. real Covers. real Root. real Square.
   apply (@whole_run (Build_Rounding A (pad W) U Pad Covers) M P L W); try assumption; [easy | now apply sqrt_below].
 Qed.

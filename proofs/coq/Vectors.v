@@ -136,8 +136,8 @@ Proof.
   - apply norm_two; auto. intros. rewrite Rabs_R1, Rmult_1_r. auto.
   - unfold norm, dot. rewrite sum_const. f_equal. ring.
 Qed.
-Lemma norm_scaled n v p a :
-  0 <= p -> (forall c, (c < n)%nat -> Rabs (v c) <= p * Rabs (a c)) -> norm n v <= p * norm n a.
+Lemma norm_scaled n v p a : 0 <= p -> (forall c, (c < n)%nat -> Rabs (v c) <= p * Rabs (a c)) ->
+  norm n v <= p * norm n a.
 Proof.
   intros Hp H. eapply Rle_trans; [apply (norm_affine n v p a 0) |]; try lra.
   intros c Hc. specialize (H c Hc). lra.
