@@ -86,7 +86,9 @@ def test_sizes_bound_every_layer_that_is_emitted(program, functions):
     measure, weights = sizes.Sizes(style.target, setting, {}, masks), model.weights()
     ids, sets = timeline(circuit)
     for number, index in set(zip(ids.tolist(), weights.schedule.tolist(), strict=True)):
-        heads, neurons, norm = (float(sympy.sympify(size).subs(numbers)) for size in measure.of_layer(sets[number]))
+        heads, neurons, norm = (
+            float(sympy.sympify(size).subs(numbers)) for size in measure.of_layer(circuit, sets[number])
+        )
         block = weights.blocks[index]
         assert len(block.get("q", ())) <= heads and len(block.get("w1", ())) <= neurons
         assert replace(weights, blocks=(block,), schedule=weights.schedule[:0]).norm() <= norm * (1 + 1e-12)

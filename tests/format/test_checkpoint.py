@@ -66,7 +66,8 @@ def rewrite(path, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda t, m: m.update(format=2), "format is 2"),
+        (lambda t, m: m.update(format=3), "format is 3"),
+        (lambda t, m: m.update(format=2), "must say whether the model is causal"),
         (lambda t, m: m.pop("outputs"), "'outputs'"),
         (lambda t, m: m["assumptions"].update(d="3"), "assumptions.d is malformed"),
         (lambda t, m: m["assumptions"].update(n=9), "declares 10 tokens"),

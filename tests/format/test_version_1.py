@@ -77,7 +77,9 @@ def test_there_is_one_for_each_loop_rule(rule, attention):
 
 def test_every_tag_is_in_some_file():
     found = tags_in([metadata(name)[part] for name in EXPECTED for part in ("graph", "circuit")])
-    assert found == set(map(tag_of, stored_kinds.NODES | stored_kinds.PIECES | stored_kinds.ITEMS))
+    assert found == set(
+        map(tag_of, (stored_kinds.NODES | stored_kinds.PIECES | stored_kinds.ITEMS) - stored_kinds.SINCE_VERSION_2)
+    )
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -142,7 +142,7 @@ def test_saving_replaces_only_its_own_files(folder, tmp_path):
     assert not (folder / "circuit.graphml").exists()
     (folder / "tfcompile.json").unlink()
     before = sorted(path.name for path in folder.iterdir())
-    for path, cause in ((folder, "did not write"), (folder / "notes.txt", "folder"), (tmp_path / "a" / "b", "no such")):
+    for path, cause in ((folder, "other files"), (folder / "notes.txt", "folder"), (tmp_path / "a" / "b", "no such")):
         with pytest.raises(tfc.InputError, match=cause):
             model.save(path)
     assert sorted(path.name for path in folder.iterdir()) == before

@@ -3,10 +3,19 @@
 import dataclasses
 import typing
 
-from tfcompile.ir import causal, choices, circuit, estimates, graph, program, solvers
+from tfcompile.ir import bilinear, causal, choices, circuit, estimates, graph, llama, matrices, program, solvers
 
-NEVER_STORED = {graph.Note, choices.Stage, causal.Diluted}  # of the trace, and of the checker's registers
+NEVER_STORED = {
+    graph.Note,
+    choices.Stage,
+    causal.Diluted,
+    bilinear.Bilinear,
+}  # of the trace, and of the checker's registers
 ABSTRACT = {circuit.Pair, circuit.OfOne, estimates.Estimated, solvers.Solved}
+SINCE_VERSION_2 = {
+    *(causal.Limited, causal.TurnedProduct, causal.Compose, causal.Gather, causal.Rescale),
+    *(matrices.MatrixProduct, llama.Polynomial, llama.Adopt),
+}
 
 
 def _below(base):

@@ -13,7 +13,7 @@ from tfcompile.certificates import findings
 from tfcompile.certificates.evidence import evidence
 from tfcompile.errors import CheckError, Error, InputError
 from tfcompile.format import checkpoint as files
-from tfcompile.format import folder
+from tfcompile.format import llama_folder
 from tfcompile.format.certificate import Evidence
 from tfcompile.ir.circuit import Circuit
 from tfcompile.ir.enclosure import Enclosure, symbol_names
@@ -67,22 +67,27 @@ def verify(model: "str | os.PathLike[str] | files.Checkpoint | Transformer") -> 
     _compare(stored, expected)
     _compare_enclosures(stored, analysis)
     return Audit(
-        checkpoint, circuit, analysis, derived, digest, isinstance(model, str | os.PathLike) and folder.is_folder(model)
+        checkpoint,
+        circuit,
+        analysis,
+        derived,
+        digest,
+        isinstance(model, str | os.PathLike) and llama_folder.is_folder(model),
     )
 
 
 def _digest(path: "str | os.PathLike[str]") -> str:
-    if folder.is_folder(path):
-        return folder.digest(path)
+    if llama_folder.is_folder(path):
+        return llama_folder.digest(path)
     with files.reading(path), open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read(path: "str | os.PathLike[str]") -> files.Checkpoint:
-    if folder.is_folder(path):
+    if llama_folder.is_folder(path):
         try:
-            return folder.read(path)
-        except folder.Altered as error:
+            return llama_folder.read(path)
+        except llama_folder.Altered as error:
             raise CheckError(error.cause) from None
     if not files.is_archive(path):
         return files.read(path)

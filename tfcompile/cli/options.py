@@ -30,7 +30,7 @@ def _readable(path: Path) -> Path:
 
 
 def _is_llama(path: Path) -> bool:
-    from tfcompile.format.folder import is_folder  # only a folder needs NumPy this early
+    from tfcompile.format.llama_folder import is_folder  # only a folder needs NumPy this early
 
     return is_folder(path)
 
@@ -143,7 +143,7 @@ def keep(source: Path | None, output: Path, folder: bool = False) -> None:
     """Refuses, before the work, an output that cannot be written or that is this input. `folder` is for a Llama."""
     inputs = [] if source is None else [source]
     if folder or any(map(os.path.isdir, inputs)):
-        from tfcompile.format.folder import FILES, to_write
+        from tfcompile.format.llama_folder import FILES, to_write
 
         inputs += [given / name for given in inputs for name in FILES]
     exists = (to_write(output) if folder else file_to_write(output)).exists()

@@ -9,7 +9,7 @@ import typer
 from tfcompile.cli import options
 from tfcompile.cli.output import say, say_json
 from tfcompile.errors import InputError
-from tfcompile.format.targets import KINDS, is_causal
+from tfcompile.format.targets import KINDS, is_causal, is_llama
 
 Count = Annotated[int | None, typer.Option(help="In place of the setting's.")]
 
@@ -53,7 +53,7 @@ def command(
     )
     one_of("target", "encoder" if target is None else target, KINDS)
     regime = replace(chosen.regime, **_given(steps=steps, batch=batch, rate=lr, seed=seed))
-    if start is None and target == "llama":
+    if start is None and is_llama(target):
         raise InputError("a Llama is trained from compiled weights", "give one with --from")
     if start is None:
         on = tasks.task(task, chosen.d if d is None else d, chosen.n if n is None else n)

@@ -23,6 +23,7 @@ from tfcompile.compiler.symbolic.statement import of_model, theorem
 from tfcompile.compiler.symbolic.tracing import Traced, traced
 from tfcompile.errors import CertificationError, InputError
 from tfcompile.format.assumptions import Assumptions
+from tfcompile.format.targets import is_llama
 from tfcompile.ir import constants
 from tfcompile.ir import graph as g
 from tfcompile.kernel.analysis.powers import powers
@@ -59,7 +60,7 @@ def analyze(
     for name, flag in (("exact", exact), ("optimize", optimize)):
         if flag not in (True, False):
             raise InputError(f"{name} must be True or False, not {flag!r}")
-    if isinstance(target, str) and target == "llama":
+    if is_llama(target):
         raise InputError(
             "analyze has no formulas for a Llama", "compile one: its certificate holds its bound as a formula"
         )

@@ -6,7 +6,7 @@ from typing import Any
 from tfcompile.compiler.targets import TARGETS, Target
 from tfcompile.errors import InputError
 from tfcompile.format.arguments import flag, shown
-from tfcompile.format.targets import ATTENTIONS, KINDS, is_causal, spec_of
+from tfcompile.format.targets import ATTENTIONS, KINDS, check_options, defaults, is_causal, spec_of
 from tfcompile.format.weights import DTYPES
 
 
@@ -23,7 +23,7 @@ class Style:
     @staticmethod
     def of(dtype: Any, attention: Any, functions: str, reuse: bool, kind: str) -> "Style":
         """Where `dtype` or `attention` is None, it is the kind's own."""
-        own = ("float32", "softmax") if isinstance(kind, str) and kind == "llama" else ("float64", "relu")
+        own = defaults(kind)
         return Style(
             own[0] if dtype is None else dtype, own[1] if attention is None else attention, functions, reuse, kind
         )
@@ -34,12 +34,7 @@ class Style:
         one_of("dtype", self.dtype, DTYPES)
         one_of("attention", self.attention, ATTENTIONS)
         one_of("target", self.kind, KINDS)
-        if self.kind == "decoder" and self.attention != "relu":
-            raise InputError(f"a decoder needs ReLU attention, not {self.attention}", "the target llama has softmax")
-        if self.kind == "llama" and self.attention != "softmax":
-            raise InputError(f"a Llama has softmax attention, not {self.attention}", "leave attention out")
-        if self.kind == "llama" and self.dtype != "float32":
-            raise InputError(f"a Llama takes its norms and its softmax in float32, not {self.dtype}", "leave dtype out")
+        check_options(self.kind, self.dtype, self.attention)
         one_of("functions", self.functions, ("mlp", "heads"))
         object.__setattr__(self, "reuse", flag("reuse", self.reuse))
         if self.functions == "heads" and not self.target.curves_in_heads:

@@ -20,7 +20,7 @@ from tfcompile.experiments.architecture import Architecture
 from tfcompile.experiments.divergence import Ceiling
 from tfcompile.experiments.evaluation import takes
 from tfcompile.experiments.tasks import Episodes, Task
-from tfcompile.format import folder
+from tfcompile.format import llama_folder
 from tfcompile.format.files import file_to_write, write_whole
 from tfcompile.model.pairs import warn_of_pairs
 from tfcompile.model.precision import full_precision
@@ -77,10 +77,10 @@ def train(
         raise InputError("training needs a model that predicts one number")
     if save_every < 1:
         raise InputError("saves must be at least 1 step apart")
-    (folder.to_write if model.metadata.target.llama else file_to_write)(output)
+    (llama_folder.to_write if model.metadata.target.llama else file_to_write)(output)
     for ending in (".state", ".log.csv"):
         file_to_write(f"{output}{ending}")
-    warn_of_pairs(model, 3)
+    warn_of_pairs(model.metadata, 3)
     identity = asdict(regime) | {"task": repr(task), "start": model.weights().fingerprint()}
     identity |= {"layer_norm": model.metadata.layer_norm}
     record = {"task": str(task)} | {name: str(value) for name, value in asdict(regime).items()}

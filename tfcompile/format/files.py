@@ -5,14 +5,14 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from tfcompile.errors import InputError
 
 
 @contextlib.contextmanager
-def _access(path: str | os.PathLike[str], verb: str) -> Iterator[None]:
+def access(path: str | os.PathLike[str], verb: str) -> Iterator[None]:
     """What the system refuses becomes an InputError."""
     if not isinstance(path, str | os.PathLike) or not isinstance(os.fspath(path), str):
         raise InputError(f"a path must be a str or a pathlib.Path, not {path!r:.80}")
@@ -34,7 +34,7 @@ def _must_be_regular(path: str | os.PathLike[str], verb: str) -> None:
 
 def first_bytes(path: str | os.PathLike[str], count: int) -> bytes:
     """Refuses, with the cause, all but a regular file that can be read."""
-    with _access(path, "read"):
+    with access(path, "read"):
         _must_be_regular(path, "read")
         with open(path, "rb") as file:
             return file.read(count)
@@ -42,7 +42,7 @@ def first_bytes(path: str | os.PathLike[str], count: int) -> bytes:
 
 def file_to_write(path: str | os.PathLike[str]) -> Path:
     """Refuses what can be seen to fail, so that long work need not come first."""
-    with _access(path, "write"):
+    with access(path, "write"):
         target = Path(os.path.realpath(path))
         target.parent.stat()
         with contextlib.suppress(FileNotFoundError):
@@ -53,7 +53,7 @@ def file_to_write(path: str | os.PathLike[str]) -> Path:
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
     target = file_to_write(path)
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-    with _access(path, "write"):
+    with access(path, "write"):
         try:
             with open(partial, "xb") as file:
                 file.write(content)
@@ -64,36 +64,3 @@ def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
             os.replace(partial, target)
         finally:
             partial.unlink(missing_ok=True)
-
-
-def folder_to_write(path: str | os.PathLike[str], names: Iterable[str], mark: str) -> Path:
-    """Refuses to replace any of these files, unless the folder has the file `mark`, which shows that they are ours."""
-    with _access(path, "write"):
-        target = Path(os.path.realpath(path))
-        target.parent.stat()
-        if not os.fspath(path) or (target.exists() and not target.is_dir()):
-            raise InputError(f"cannot write {path}: this model is saved as a folder, and that is none")
-        if (taken := [name for name in names if (target / name).exists()]) and not (target / mark).exists():
-            raise InputError(f"cannot write {path}: it holds a {taken[0]} that tfcompile did not write")
-    return target
-
-
-def write_folder(path: str | os.PathLike[str], target: Path, contents: Mapping[str, bytes | None]) -> None:
-    """Writes these files to what `folder_to_write` gave, and removes those without content. Other files stay."""
-    with _access(path, "write"):
-        partial = (target if target.exists() else target.parent) / f".{secrets.token_hex(8)}.partial"
-        try:
-            partial.mkdir()
-            for name, content in contents.items():
-                if content is not None:
-                    write_whole(partial / name, content)
-            if not target.exists():
-                partial.rename(target)
-                return
-            for name, content in contents.items():
-                if content is None:
-                    (target / name).unlink(missing_ok=True)
-                else:
-                    os.replace(partial / name, target / name)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)

@@ -50,6 +50,26 @@ ATTENTIONS = ("relu", "softmax")
 KINDS = ("encoder", "decoder", "llama")  # what users choose as the target
 
 
+def defaults(kind: object) -> tuple[str, str]:
+    """Return the number format and the attention that a kind of model has, unless the user chooses."""
+    return ("float32", "softmax") if is_llama(kind) else ("float64", "relu")
+
+
+def check_options(kind: str, dtype: str, attention: str) -> None:
+    """Refuse what this kind of model cannot have."""
+    if kind == "decoder" and attention != "relu":
+        raise InputError(f"a decoder needs ReLU attention, not {attention}", "the target llama has softmax")
+    if kind == "llama" and attention != "softmax":
+        raise InputError(f"a Llama has softmax attention, not {attention}", "leave attention out")
+    if kind == "llama" and dtype != "float32":
+        raise InputError(f"a Llama takes its norms and its softmax in float32, not {dtype}", "leave dtype out")
+
+
+def is_llama(kind: object) -> bool:
+    """Say whether a user's choice of target is the Llama."""
+    return isinstance(kind, str) and kind == LLAMA.name
+
+
 def is_causal(kind: str) -> bool:
     """Say whether the tokens of this kind of model attend only to those up to themselves."""
     return kind != "encoder"

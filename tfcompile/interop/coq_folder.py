@@ -12,7 +12,7 @@ def write(model: Transformer, path: str | os.PathLike[str]) -> dict[str, str]:
     """Returns the notes of `export`."""
     theorem, certificate = theorem_of(checkpoint := model.checkpoint()), model.certificate
     assert certificate is not None  # or there would be no theorem
-    write_folder(path, source.files(theorem), known_by=(source.MODEL, source.STATEMENT))
+    write_folder(path, source.files(theorem), marks=(source.MODEL, source.STATEMENT))
     bound = f"The certificate says: {certificate.in_full}"
     if certificate.claim != "minimizer":
         bound += " The theorem bounds another distance: it also counts what these steps leave to the minimizer."

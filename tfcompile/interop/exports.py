@@ -26,5 +26,5 @@ def export(model: Transformer, path: str | os.PathLike[str], to: str) -> dict[st
     if to == "coq":
         return coq_folder.write(model, path)
     write_whole(file_to_write(path), _WRITERS[to](model))
-    warn_of_pairs(model, 3)
+    warn_of_pairs(model.metadata, 3)
     return notes.of(model, to)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tfcompile.errors import InputError
-from tfcompile.format import folder, limits
+from tfcompile.format import limits, llama_folder
 from tfcompile.format.weights import Array
 from tfcompile.interop import notes
 from tfcompile.interop.extras import require
@@ -68,7 +68,7 @@ class Lens:
 def to_transformer_lens(model: Transformer) -> Lens:
     """The bridge is in evaluation mode."""
     config, state = _converted(model)
-    warn_of_pairs(model, 3)
+    warn_of_pairs(model.metadata, 3)
     bridges = require("transformer_lens.model_bridge", "a TransformerLens bridge")
     with torch.random.fork_rng(devices=[]), torch.device("cpu"), plain_tensors():  # it draws weights first
         if model.metadata.target.llama:
@@ -113,9 +113,9 @@ def _converted(model: Transformer) -> tuple[dict[str, Any], dict[str, Tensor]]:
             + ", or with attention='softmax' or --attention softmax" * (not model.causal),
         )
     if model.metadata.target.llama:
-        arrays = folder.tensors(weights := model.weights())
+        arrays = llama_folder.tensors(weights := model.weights())
         shared = {id(array): torch.tensor(array, device="cpu") for array in arrays.values()}
-        return folder.config(weights), {name: shared[id(array)] for name, array in arrays.items()}
+        return llama_folder.config(weights), {name: shared[id(array)] for name, array in arrays.items()}
     weights, width = model.weights(), model.width
     heads, neurons = max(weights.heads, 1), max(weights.neurons, 1)
     rank = max((block[part].shape[1] for block in weights.blocks for part in "qv" if part in block), default=1)

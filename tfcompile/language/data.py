@@ -20,13 +20,17 @@ from tfcompile.language.operations import at_least_zero, concat
 from tfcompile.language.values import Value, as_vector, lift, no_matrix, operation
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Data:
     """`x` and `y` are per row, and the query is a row too. A view only says which rows a mean runs over."""
 
     x: Value
     labels: Value
     over: g.Rows
+
+    def __init__(self, x: Value, labels: Value, rows: g.Rows | None = None, *, over: g.Rows | None = None) -> None:
+        """`rows` sets `over`. Reading `rows` is refused in a causal model, so the field has another name."""
+        vars(self).update(x=x, labels=labels, over=rows or over)
 
     @property
     def y(self) -> Value:

@@ -2,23 +2,20 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.sparse import Sparse
-
-if TYPE_CHECKING:
-    from tfcompile.model.transformer import Transformer
 
 
 class PairedHeadsWarning(UserWarning):
     """A softmax encoder is about to meet a tool that its cancelling heads mislead."""
 
 
-def warn_of_pairs(model: "Transformer", stacklevel: int) -> None:
+def warn_of_pairs(metadata: Metadata, stacklevel: int) -> None:
     """If it is a compiled softmax encoder."""
-    if model.metadata.target.paired and model.metadata.circuit is not None and model.metadata.training is None:
+    if metadata.target.paired and metadata.circuit is not None and metadata.training is None:
         warnings.warn(
             "this model's softmax heads come in pairs with huge weights that nearly cancel. Changing one head of a "
             "pair, as patching or training does, destroys the result; a model with the target llama has no pairs",

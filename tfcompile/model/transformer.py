@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from tfcompile.errors import InputError
 from tfcompile.format import checkpoint as files
-from tfcompile.format import folder, limits
+from tfcompile.format import limits, llama_folder
 from tfcompile.format.arguments import shown
 from tfcompile.format.assumptions import Assumptions
 from tfcompile.format.weights import Array, Weights
@@ -284,7 +284,7 @@ class Transformer(nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint: one file, or for a Llama a folder."""
         if self.metadata.target.llama:
-            folder.write(self.checkpoint(), path, self.graphml())
+            llama_folder.write(self.checkpoint(), path, self.graphml())
         else:
             files.write(self.checkpoint(), path)
 
@@ -383,8 +383,8 @@ def _is_differentiated(module: nn.Module) -> bool:
 
 def load(path: str | os.PathLike[str]) -> Transformer:
     """Opens a checkpoint, a Llama's folder or a `torch` export. It believes an unedited model's certificate."""
-    if folder.is_folder(path):
-        return Transformer(folder.read(path))
+    if llama_folder.is_folder(path):
+        return Transformer(llama_folder.read(path))
     return Transformer(state_dicts.read(path) if files.is_archive(path) else files.read(path))
 
 

@@ -16,7 +16,7 @@ from tfcompile.audit.report.voice import Voice
 from tfcompile.audit.verification import Audit
 from tfcompile.certificates import findings
 from tfcompile.certificates.evidence import steps_of
-from tfcompile.format import folder
+from tfcompile.format import llama_folder
 from tfcompile.format.certificate import Claim, Condition, Definition
 from tfcompile.ir import graph as g
 from tfcompile.ir import outline
@@ -81,7 +81,9 @@ class Report:
             "program": metadata.program,
             "params": metadata.params,
             "sha256": audit.sha256,
-            "hashed": f"Of {', '.join(folder.FILES)} in turn, the SHA-256" if audit.of_folder else "The file's SHA-256",
+            "hashed": f"Of {', '.join(llama_folder.FILES)} in turn, the SHA-256"
+            if audit.of_folder
+            else "The file's SHA-256",
             **{
                 key: claims[0][key] for key in ("claim", "statement", "sentence", "bound", "amount", "value", "formula")
             },

@@ -16,7 +16,8 @@ import safetensors.numpy
 from tfcompile.errors import InputError
 from tfcompile.format import checkpoint as files
 from tfcompile.format import limits, llama
-from tfcompile.format.files import first_bytes, folder_to_write, write_folder
+from tfcompile.format.files import first_bytes
+from tfcompile.format.folders import folder_to_write, write_folder
 from tfcompile.format.sparse import Sparse, held, sparse
 from tfcompile.format.weights import Array, Weights
 
@@ -76,12 +77,13 @@ def _flat(part: str, tensor: Array) -> Array:
 
 def to_write(path: str | os.PathLike[str]) -> Path:
     """Refuses what can be seen to fail, so that long work need not come first."""
-    return folder_to_write(path, (*FILES, GRAPH, *_TOKENIZER), OURS)
+    return folder_to_write(path, [OURS])
 
 
 def write(checkpoint: files.Checkpoint, path: str | os.PathLike[str], graph: bytes | None = None) -> None:
     """`graph` is the circuit as GraphML."""
-    weights, target = checkpoint.weights, to_write(path)
+    to_write(path)
+    weights = checkpoint.weights
     ours = {"metadata": json.loads(files.metadata_text(checkpoint.metadata)), "schedule": weights.schedule.tolist()}
     contents = {
         TENSORS: safetensors.numpy.save(tensors(weights), {"format": "pt"}),
@@ -89,7 +91,7 @@ def write(checkpoint: files.Checkpoint, path: str | os.PathLike[str], graph: byt
         OURS: json.dumps(ours, separators=(",", ":")).encode(),
         GRAPH: graph,
     } | {name: json.dumps(content, indent=2).encode() for name, content in _tokenizer(config(weights)).items()}
-    write_folder(path, target, contents)
+    write_folder(path, contents, [OURS])
 
 
 def _tokenizer(settings: Mapping[str, Any]) -> dict[str, Any]:
