@@ -38,14 +38,14 @@ ROUNDED_SUM = CoqFact(
     ("rounded_sum",),
 )
 DESCENT = CoqFact(
-    "descent contracts",
+    "descent contracts (for the square loss)",
     "A symmetric map stretches distances by at most the bound on its quadratic form. So a step on the square loss "
     "stretches them by at most its step factor.",
     "Descent.v",
     ("symmetric_norm", "descent_contracts"),
 )
 PROXIMAL = CoqFact(
-    "proximal maps do not expand",
+    "proximal maps do not expand (for ℓ₁ and one box)",
     "The proximal map of an ℓ₁ penalty on a box lengthens no distance.",
     "Descent.v",
     ("prox_does_not_expand",),

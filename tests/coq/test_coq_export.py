@@ -1,7 +1,6 @@
 """What needs no Coq: refusals, the folder, and what the commands say."""
 
 import json
-import pathlib
 import pickle
 from dataclasses import replace
 
@@ -32,6 +31,15 @@ def ridge_step(data, w):
     return tfc.gd_step(tfc.losses.square, data, 0.5, 0.1)(w)
 
 
+def boxed(data):
+    return tfc.gd_step(tfc.losses.square, data, 0.5, 0.1) >> tfc.prox(tfc.box(1, 2))
+
+
+def test_the_objective_is_printed_exactly():
+    model = tfc.compile(models.shipped("elastic_net"), dict.fromkeys(("l1", "l2"), Fraction(1, 3)), assume=models.SMALL)
+    assert "(1/6)·‖w‖² + (1/3)·‖w‖₁" in str(theorem_of(model.checkpoint()))
+
+
 def with_another_output(data):
     return models.shipped("ridge")(data) | {"mean": data.mean(data.y)}
 
@@ -52,6 +60,10 @@ REFUSED = {
     "a tilt": (lambda: fitted(lambda data, w: ridge_step(data, w) + 0.1), "square loss"),
     "a leaky map": (lambda: fitted(lambda data, w: tfc.maximum(t := ridge_step(data, w), t / 2)), "not that of an ℓ₁"),
     "a constant": (lambda: tfc.compile(descent(tfc.box(-2, -1), tfc.nonnegative()), assume=models.SMALL), "same w"),
+    "a box beyond w_norm": (
+        lambda: tfc.compile(lambda data: data.x @ tfc.iterate(boxed(data), steps=9), assume=models.SMALL),
+        "no data meets",
+    ),
     "another output": (lambda: tfc.compile(with_another_output, assume=models.SMALL), "layers do more"),
 }
 
@@ -88,12 +100,13 @@ def test_other_files_are_never_overwritten(path, cause, tmp_path):
 
 
 def test_a_full_disk_leaves_nothing(tmp_path, monkeypatch):
-    def write(file, content, original=pathlib.Path.write_bytes):
-        if file.name == "Model.v":
-            raise OSError(28, "No space left on device")
-        original(file, content)
+    room = iter(range(3))
 
-    monkeypatch.setattr(pathlib.Path, "write_bytes", write)
+    def sync(descriptor):
+        if next(room, None) is None:
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", sync)
     with pytest.raises(tfc.InputError, match="No space left"):
         tfc.export(models.small("ridge"), tmp_path / "export", "coq")
     assert not list(tmp_path.iterdir())

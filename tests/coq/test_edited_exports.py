@@ -1,5 +1,6 @@
 """An export whose theorem is no longer proved must fail `make`."""
 
+import os
 import re
 from dataclasses import replace
 
@@ -82,9 +83,19 @@ def test_the_claim_is_changed(pattern, replacement, exported):
 
 def test_a_lemma_is_admitted(exported):
     said = failure(exported(models.small("ridge")), lambda text: re.sub(r"Proof\. apply \(passed.*", "Admitted.", text))
-    assert "The theorem rests on the_numbers_hold." in said
+    assert "The theorem rests on Model.the_numbers_hold." in said
 
 
-def test_the_axioms_are_not_printed(exported):
-    said = failure(exported(models.small("ridge")), lambda text: text.replace("Print Assumptions results.", ""))
-    assert "does not print its axioms" in said
+def test_the_proof_is_of_something_else(exported):
+    folder = exported(models.small("ridge"))
+    head = (folder / "Model.v").read_text().partition("(* The rest")[0]
+    (folder / "Model.v").write_text(head + "Definition with_rounding := I. Definition without_rounding := I.")
+    assert coq.make(folder).returncode != 0
+
+
+def test_an_earlier_build_does_not_stand_in_for_the_check(exported):
+    coq.succeeds(coq.make(folder := exported(models.small("ridge"))))
+    file = folder / "Model.v"
+    file.write_text(re.sub(r"(error_bound : Q := )\S+\.\n", r"\g<1>0.\n", file.read_text()))
+    os.utime(file, (0, 0))
+    assert coq.make(folder).returncode != 0 and not (folder / "axioms.txt").exists()

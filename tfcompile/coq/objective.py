@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from sympy import Expr
+from sympy import Expr, Rational
 
 from tfcompile.coq.coverage import NotCovered
 from tfcompile.coq.curves import UNIT, ZERO, Curve, proximal
 from tfcompile.ir import graph as g
 from tfcompile.ir.constants import fraction
+from tfcompile.ir.printer import exactly
 from tfcompile.ir.program import Graph
 from tfcompile.kernel.analysis.descent import Descent, match
 
@@ -28,8 +29,10 @@ class Objective:
 
     def __str__(self) -> str:
         terms = [(self.l2 / 2, "‖w‖²"), (self.l1, "‖w‖₁")]
-        text = "mean((⟨x, w⟩ − y)²)/2" + "".join(f" + {float(c):.6g}·{name}" for c, name in terms if c)
-        sides = [f"w {sign} {float(end):.6g}" for sign, end in (("≥", self.low), ("≤", self.high)) if end is not None]
+        text = "mean((⟨x, w⟩ − y)²)/2" + "".join(f" + {exactly(Rational(c))}·{name}" for c, name in terms if c)
+        sides = [
+            f"w {sign} {exactly(Rational(end))}" for sign, end in (("≥", self.low), ("≤", self.high)) if end is not None
+        ]
         return f"{text} over {' and '.join(sides)}" if sides else text
 
 
@@ -62,7 +65,7 @@ def _loop(graph: Graph) -> g.Loop:
     for result in graph.nodes:
         if isinstance(result, g.Result) and result.width == graph.d and graph.outputs[0].form in _scores(x, result):
             return result.loop
-    raise NotCovered("its prediction is not ⟨x, w⟩ for the result w of a loop")
+    raise NotCovered("its prediction is not ⟨x, w⟩ for the result w of a loop, with no intercept or link")
 
 
 def _scores(x: g.Form, w: g.Node) -> tuple[g.Form, g.Form]:
@@ -78,7 +81,9 @@ def _gradient_factor(graph: Graph, descent: Descent) -> Fraction:
         for score in _scores(x, state):
             if alone and (factor := mean.weight.ratio(score - g.form(g.Label(1)))) is not None:
                 return _rational(c * factor)
-    raise NotCovered("its step is not along the gradient of the square loss on all rows")
+    raise NotCovered(
+        "its step is not along the gradient of the square loss on all rows, with one map for all coordinates"
+    )
 
 
 def _outer_map(descent: Descent) -> Curve:

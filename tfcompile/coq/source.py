@@ -31,9 +31,9 @@ Definition error_bound : Q := {bound}.
 
 Definition claim : Prop := within {arithmetic} tensors task error_bound.
 
-(* The rest is the proof, of which nothing needs to be trusted. *)
+(* The rest is the proof, of which nothing needs to be trusted. Check.v tests that it proves the claim. *)
 From Tfcompile Require Import Soundness.
-From Tfcompile Require Exact Ieee.
+From Tfcompile Require Exact.
 
 Definition places : layout :=
 {layout}.
@@ -52,9 +52,6 @@ Proof. exact (checker_sound _ _ _ _ _ _ the_tensors_fit the_numbers_hold). Qed.
 
 Corollary without_rounding : within real_arithmetic tensors task error_bound.
 Proof. apply (Exact.within_real_arithmetic {arithmetic}); [vm_compute; reflexivity | exact with_rounding]. Qed.
-
-Definition results := (with_rounding, without_rounding, Ieee.{arithmetic}_obeys).
-Print Assumptions results.
 """
 
 

@@ -61,6 +61,9 @@ def theorem_of(checkpoint: Checkpoint) -> Theorem:
         None if assumptions.w_norm is None else _exact(assumptions.w_norm),
         objective,
     )
+    nearest = max(objective.low or 0, -(objective.high or 0), 0)
+    if problem.w_norm is not None and problem.d * nearest**2 > problem.w_norm**2:
+        raise NotCovered("no w in its box has a norm within w_norm, so no data meets the theorem's assumptions")
     tensors, floats = tensors_of(checkpoint.weights), np.finfo(checkpoint.weights.embed.dtype)
     layout = layout_of(tensors, problem.d, problem.n)
     u, underflow = Fraction(float(floats.eps)) / 2, Fraction(float(floats.smallest_normal))
