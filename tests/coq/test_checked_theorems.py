@@ -115,5 +115,5 @@ def test_the_statement_is_short_and_nothing_is_admitted(tmp_path):
     ],
 )
 def test_the_objective_is_read_off_the_graph(program, expected):
-    found = theorem_of(tfc.compile(program, assume=models.SMALL).checkpoint()).problem.objective
+    found = theorem_of(tfc.compile(program, assume=WITHOUT_W_NORM).checkpoint()).problem.objective
     assert (found.l2, found.l1, found.low, found.high) == tuple(number and Fraction(number) for number in expected)

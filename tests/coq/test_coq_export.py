@@ -3,6 +3,7 @@
 import json
 import pickle
 from dataclasses import replace
+from fractions import Fraction
 
 import pytest
 from typer.testing import CliRunner
@@ -12,6 +13,7 @@ from support import models
 from support.coq import descent
 from tfcompile.audit.report.render import render
 from tfcompile.cli import app
+from tfcompile.coq.theorem import theorem_of
 
 
 def edited():
@@ -147,5 +149,7 @@ def test_an_audit_says_whether_the_model_can_be_exported(form):
 def test_prove_lists_the_facts_in_coq_apart_from_the_cited_ones():
     said = answer("prove")
     proved, cited = ({fact["name"] for fact in said[kind]} for kind in ("in_coq", "cited"))
-    assert {"descent contracts", "proximal maps do not expand", "errors add up geometrically"} <= proved - cited
+    assert {"descent contracts", "proximal maps do not expand", "errors add up geometrically"} <= {
+        name.partition(" (")[0] for name in proved - cited
+    }
     assert {"the bound on a rounded sum", "Cauchy–Schwarz"} <= proved - cited and "not run" in said["in_coq_caveat"]
