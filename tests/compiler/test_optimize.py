@@ -13,11 +13,13 @@ from support import models, solvers
 from tfcompile import testing
 from tfcompile.compiler import optimize, pipeline, series
 from tfcompile.compiler.momentum import updates_of
+from tfcompile.format import limits
 from tfcompile.ir import graph as g
 from tfcompile.ir.estimates import LogDet
 from tfcompile.ir.rewriting import rewritten
 from tfcompile.ir.storage import graph_of
 from tfcompile.kernel.analysis.squarings import refinement
+from tfcompile.language.programs import shipped
 
 pytestmark = pytest.mark.filterwarnings("ignore:Objective did not converge")
 SLOW = tfc.Assumptions(d=3, n=8, x_norm=2, y_abs=2, spectrum=(0.002, 3), w_norm=2)
@@ -81,6 +83,17 @@ def test_fista_bounds_the_objective(data):
     reached, least = (np.mean((X @ w - y) ** 2) / 2 + 0.1 * np.abs(w).sum() for w in (found, best))
     assert model.certificate.claim == "objective" and model.layers < models.small("lasso", assume).layers / 5
     assert reached - least <= model.certificate.value
+
+
+def test_auto_takes_fista_only_where_plain_steps_are_too_many(monkeypatch):
+    def layers(optimize):
+        assume = replace(SLOW, n=2, spectrum=(0, 3))
+        return tfc.compile(shipped("lasso"), assume=assume, eps=1e-2, optimize=optimize).layers
+
+    plain, fista = layers(False), layers(True)
+    assert layers("auto") == plain > 5 * fista
+    monkeypatch.setattr(limits, "LAYERS", 2 * fista)
+    assert layers("auto") == fista
 
 
 def momentum(data):

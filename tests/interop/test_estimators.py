@@ -129,6 +129,27 @@ def test_a_model_without_a_bound_warns(program, eps):
         fitted.predict(X)
 
 
+@pytest.mark.filterwarnings("ignore::tfcompile.estimators.NoBoundWarning")
+@pytest.mark.parametrize("program", ["least_squares", "nonnegative"])
+def test_the_default_fit_of_collinear_columns_compiles_one_step(program):
+    X = np.random.default_rng(3).standard_normal((25, 3))
+    X[:, 2] = X[:, 0] + X[:, 1]
+    y = X @ [0.5, 1, 0] + 2
+    fitted, fista = TransformerRegressor(program).fit(X, y), TransformerRegressor(program, optimize=True).fit(X, y)
+    assert len(fitted.model_.blocks) < 10 < len(fista.model_.blocks) <= fista.model_.layers < fitted.model_.layers
+    assert fitted.model_.certificate.claim == "objective"
+    assert np.mean((fitted.predict(X) - y) ** 2) / 2 <= fitted.model_.certificate.value  # the least loss is 0
+
+
+def test_the_default_fit_of_independent_columns_is_optimized():
+    X = np.random.default_rng(3).standard_normal((25, 3))
+    auto, true, false = (
+        TransformerRegressor("least_squares", optimize=flag).fit(X, X[:, 0]).model_.layers
+        for flag in ("auto", True, False)
+    )
+    assert auto == true < false
+
+
 def test_a_frame_with_text():
     X = pandas.DataFrame({"name": [f"n{i}" for i in range(30)], "site": ["b", "a", "c"] * 10, "x": SMALL[:, 0]})
     fitted, coded = (

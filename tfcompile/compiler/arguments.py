@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from tfcompile.compiler import headers, prefixes
 from tfcompile.compiler import like as measuring
@@ -20,6 +20,7 @@ from tfcompile.model.inputs import Batch, prepare
 from tfcompile.model.names import Names, refuse_repeats
 
 Examples = tuple[Array, Array]  # features and labels, each a batch of data sets
+Optimize = bool | Literal["auto"]
 
 
 def check_eps(eps: Any) -> float:
@@ -29,9 +30,11 @@ def check_eps(eps: Any) -> float:
     return real(eps)
 
 
-def check_options(eps: Any, optimize: Any, standardize: Any) -> tuple[float | None, bool, bool]:
+def check_options(eps: Any, optimize: Any, standardize: Any) -> tuple[float | None, Optimize, bool]:
     """Return the three as plain values. Optimizing needs a tolerance."""
-    eps, optimize = None if eps is None else check_eps(eps), flag("optimize", optimize)
+    eps = None if eps is None else check_eps(eps)
+    if not (isinstance(optimize, str) and optimize == "auto"):
+        optimize = flag("optimize", optimize)
     standardize = standardize is not None and flag("standardize", standardize)
     if optimize and eps is None:
         raise InputError("optimize picks among forms by their certificates, so it needs an eps")

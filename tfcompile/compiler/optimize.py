@@ -23,6 +23,7 @@ from tfcompile.ir.constants import UNIT
 from tfcompile.ir.estimates import ConsensusPoint
 from tfcompile.ir.linear import zero
 from tfcompile.ir.matrices import diagonal, gram
+from tfcompile.ir.plan import RuleTag
 from tfcompile.ir.program import Graph, Named
 from tfcompile.ir.rewriting import rewritten
 from tfcompile.kernel.analysis import powers
@@ -34,7 +35,7 @@ from tfcompile.kernel.analysis.squarings import refining, squaring, steps_of
 from tfcompile.kernel.logic.arithmetic import precise
 from tfcompile.kernel.rules.fista import momenta
 from tfcompile.planner.advice import TooFewSteps
-from tfcompile.planner.search import first_fitting, plan
+from tfcompile.planner.search import first_fitting, plan, strategies
 from tfcompile.planner.step_sizes import Guessing, curvature_for, has_one_basin, is_flat, just_below
 
 _RETRIES = 3
@@ -191,6 +192,18 @@ def optimized(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit]:
         remedy = f"a shallower form reaches eps = {reached:g}" if reached < math.inf else _LESS_DEEP
         warnings.warn(f"even optimized, the model has {layers:,} layers; {remedy}", stacklevel=5)
     return best
+
+
+@precise
+def without_fista(graph: Graph, job: Job, eps: float) -> Circuit | None:
+    """The plain form of a loop that FISTA would replace, if it meets the tolerance.
+
+    Its steps share one block, which is compiled once. Each step of FISTA has its own.
+    """
+    with contextlib.suppress(CertificationError):
+        if RuleTag.OBJECTIVE_GAP in next(strategies(problem := job.problem(graph))).values():
+            return plan(problem, eps)
+    return None
 
 
 def _with_squaring(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit] | None:

@@ -22,7 +22,7 @@ from tfcompile.compiler.job import Job
 from tfcompile.compiler.lower import lower
 from tfcompile.compiler.metadata import describe
 from tfcompile.compiler.normalize import normalize
-from tfcompile.compiler.optimize import estimated_layers, optimized
+from tfcompile.compiler.optimize import estimated_layers, optimized, without_fista
 from tfcompile.compiler.series import with_series
 from tfcompile.compiler.style import Style
 from tfcompile.errors import CertificationError, InputError
@@ -56,7 +56,7 @@ def compile(
     dtype: Any = None,
     attention: str | None = None,
     functions: str = "mlp",
-    optimize: bool = False,
+    optimize: arguments.Optimize = False,
     reuse: bool = True,
     columns: Iterable[str] | None = None,
     ignore: Iterable[str] | None = None,
@@ -72,9 +72,9 @@ def compile(
     may be a dict of those to replace. `functions="heads"` puts sums of ReLUs in attention, as Bai et al. do.
     `columns` names the features and then the labels, by default as in `like`. With `eps=None` there is no
     certificate, and ranges are measured on `like`, or on data drawn within the assumptions. `optimize` rewrites
-    loops to far fewer layers, where that keeps the certificate. With `reuse=False` every value, and each that the
-    program names, has channels of its own. A frame's columns of text are coded by their levels, and so are the
-    `categorical` ones; those in `ignore` are left out.
+    loops to far fewer layers, where that keeps the certificate; with "auto" it avoids FISTA, which is slow to compile.
+    With `reuse=False` every value, and each that the program names, has channels of its own. A frame's columns of text
+    are coded by their levels, and so are the `categorical` ones; those in `ignore` are left out.
 
     With `target="decoder"`, the model takes any number of rows up to n, and its bound holds on each prefix that meets
     the assumptions. `like` then measures them on all prefixes of at least `min_rows` rows. So it is with
@@ -139,10 +139,12 @@ def compile(
     return Transformer(checkpoint.sealed())
 
 
-def _planned(graph: Graph, job: Job, eps: float, optimize: bool) -> tuple[Graph, Circuit]:
+def _planned(graph: Graph, job: Job, eps: float, optimize: arguments.Optimize) -> tuple[Graph, Circuit]:
     """Rewrite, lower and plan. These are one search, as the tolerance decides the form of a loop and its steps."""
     try:
         refuse_without_minimizer(job.setting(graph))
+        if optimize == "auto" and (circuit := without_fista(graph, job, eps)) is not None:
+            return graph, circuit
         return optimized(graph, job, eps) if optimize else (graph, plan(job.problem(graph), eps))
     except CertificationError as error:
         faster = isinstance(error, TooSlow) and not optimize

@@ -49,7 +49,7 @@ class _Compiled(BaseEstimator):  # type: ignore[misc]
         eps: float | Literal["auto"] | None = "auto",
         standardize: bool = True,
         headroom: float = 2.0,
-        optimize: bool = True,
+        optimize: bool | Literal["auto"] = "auto",
         attention: str = "relu",
         ignore: Sequence[str] | None = None,
         categorical: Sequence[str] | None = None,
@@ -90,7 +90,7 @@ class _Compiled(BaseEstimator):  # type: ignore[misc]
             headroom=self.headroom,
             standardize=self.standardize,
             attention=self.attention,
-            optimize=self.optimize and self.eps is not None,
+            optimize=self.eps is not None and self.optimize,
             columns=self._columns and (*self._columns, *[""] * like[1].shape[2]),
         )
         eps = self.eps
@@ -189,7 +189,7 @@ class TransformerClassifier(ClassifierMixin, _Compiled):  # type: ignore[misc]
         eps: float | Literal["auto"] | None = "auto",
         standardize: bool = True,
         headroom: float = 2.0,
-        optimize: bool = True,
+        optimize: bool | Literal["auto"] = "auto",
         attention: str = "relu",
         multinomial: bool = False,
         ignore: Sequence[str] | None = None,
