@@ -47,6 +47,6 @@ def _check(weights: Weights, largest: float, room: Fraction, how: str) -> None:
             raise CertificationError(
                 f"{name} may overflow {dtype}, {how}: channels reach {largest:.3g}",
                 "rescale the data"
-                + " or take fewer rows" * (largest == np.abs(weights.role_embed).max() > 1)
+                + " or take fewer rows" * (largest == float(np.abs(weights.role_embed).max()) > 1)
                 + " or use float64" * (dtype == "float32"),
             )
