@@ -122,6 +122,22 @@ def test_a_constant_test_picks_when_compiling(test, result):
     assert model.layers == 0 and model(np.zeros((8, 3)), np.zeros(8), np.zeros((1, 3))).item() == result
 
 
+@pytest.mark.parametrize("target", ["encoder", "decoder"])
+@pytest.mark.parametrize("cancels", [False, True])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_test_that_reads_no_data_nests_in_a_branch(sign, cancels, target):
+    def program(data):
+        known = tfc.repeat(2, lambda t, v: v / 2 + sign, tfc.zeros() + sign)
+        known += (data.mean(2 * data.y) - 2 * data.mean(data.y)) * cancels
+        return tfc.when(data.mean(data.y), tfc.when(known, 2 * data.x[0], data.x[1], name="known"), -data.x[1])
+
+    assume = tfc.Assumptions(d=2, n=4, x_norm=2, y_abs=3, spectrum=(0, 4))
+    model, X, query = tfc.compile(program, assume=assume, eps=1e-6, target=target), np.eye(4, 2), [[0.25, 0.75]]
+    for label, expected in ((2.0, 0.5 if sign > 0 else 0.75), (-2.0, -0.75)):
+        inputs = X, np.full(4, label), query
+        assert abs(model(*inputs).item() - expected) <= model.error_bound(*inputs).item()
+
+
 @pytest.mark.parametrize(
     ("program", "message"),
     [

@@ -203,7 +203,7 @@ class _Normalizer:
     def _(self, node: Test) -> None:
         value = self.form(node.value)
         if (known := g.constants(value)) is None:
-            self.known[node] = self._made(Test(value))
+            self.known[node] = self._made(Test(self._kept_inside(value, node)))
         else:
             self.known[node] = g.constant(sympy.Min(sympy.Max((known[0] - EDGE) / (1 - 2 * EDGE), 0), 1))
 
@@ -221,6 +221,15 @@ class _Normalizer:
             self.known[node] = self.product(share, then) + self.product(g.ONE - share, otherwise)
         else:
             self.known[node] = self._made(When(test, then, otherwise))
+
+    def _kept_inside(self, value: g.Form, raw: Test) -> g.Form:
+        """A test stays in the branches around it, even if all that it read of them has cancelled."""
+        around = (guard for guard in raw.guards if isinstance(guard, Branch))
+        for branch in sorted(around, key=lambda branch: (branch.depth, branch.digest)):
+            test = self._test(branch.test)
+            if test is not None and (normal := Branch(test, branch.side)) not in g.guards(value):
+                value = self._made(Given(value, normal))
+        return value
 
     def _test(self, raw: Test) -> Test | None:
         """None, if its outcome is a constant."""

@@ -76,6 +76,10 @@ def _inside(branch: Branch, forms: list[g.Form], common: set[g.Node]) -> list[g.
         if isinstance(node, g.Features | g.Label)
         or (node in common and isinstance(node, g.Result | Choice | Blend | When) and not (node.guards or node.free))
     ]
+    # A test on constants alone would else lie outside the branch, with its own branches inside.
+    for test in (node for node in g.walk(forms) if isinstance(node, Test)):
+        if {*g.walk([test.value])}.isdisjoint(entries):
+            entries += [atom for atom in test.value.atoms if not (isinstance(atom, g.One) or atom.guards)]
     forms = (rebuild := Rebuilder({node: g.form(Given(g.form(node), branch)) for node in entries}))(forms)
     current().inherit(rebuild.built)
     return forms
