@@ -178,3 +178,14 @@ def test_one_loop_with_two_states_is_one_loop():
 
     said = tfc.compile(program, assume=LOOSE).certificate.statement
     assert "fixed point of the program's step: for loop1.state1, the minimizer of" in said
+
+
+@pytest.mark.parametrize("name", ["ridge", "logistic"])
+def test_a_factor_just_below_one_has_a_formula_that_floats_can_evaluate(name):
+    model = small(name, replace(LOOSE, spectrum=(0, 1.2)), steps=4, eta=0.5, lam=1e-20)
+    certificate, (X, y, queries) = model.certificate, inside(model)
+    assert float(certificate.formula.subs(certificate.substitutions)) == pytest.approx(certificate.value, 1e-6, 0)
+    link, w = (lambda t: t) if name == "ridge" else (lambda t: 1 / (1 + np.exp(-t))), np.zeros(3, np.longdouble)
+    for _ in range(4):
+        w -= 0.5 * (X.T @ (link(X @ w) - y) / len(X) + 1e-20 * w)
+    assert np.abs(model(X, y, queries).numpy() - link(queries @ w)).max() <= certificate.value

@@ -22,7 +22,7 @@ from tfcompile.kernel.conclusions import Analysis, Conclusion
 from tfcompile.kernel.logic.arithmetic import above, precise, rounded_up
 from tfcompile.kernel.logic.derivation import Bound
 
-REVISION = 5  # rises with every change to the steps that a checkpoint gets
+REVISION = 6  # rises with every change to the steps that a checkpoint gets
 
 
 def certify(checkpoint: Checkpoint) -> stored.Evidence:

@@ -235,7 +235,8 @@ class Application:
     def accumulate(self, rho: Bound, start: Bound, delta: Bound, steps: Bound, about: str) -> tuple[Bound, Bound]:
         """Bounds a quantity with x′ ≤ ρ·x + δ: after the last step, and after any."""
         derivation = self.derivation
-        lemma = lemmas.CONTRACTION if rho.value < 1 else lemmas.CONVEX if rho.value <= 1 else lemmas.LIPSCHITZ
+        # A ρ that rounds up to 1 counts as 1, since whoever evaluates the geometric sum in floats would get 0/0.
+        lemma = lemmas.CONTRACTION if float(rho) < 1 else lemmas.CONVEX if rho.value <= 1 else lemmas.LIPSCHITZ
         last = derivation.apply(lemma, rho, start, delta, steps, about=about, by=(SAME_STEP, IN_BALL))
         if lemma is not lemmas.CONTRACTION:
             return last, last
