@@ -24,6 +24,16 @@ def _confirm(X, y, w, slopes, l1=0.0, l2=0.0, positive=False):
     assert moved <= 1e-12 * (1 + np.abs(X).max()) * (1 + np.abs(y).max()), f"the reference is off by a step of {moved}"
 
 
+def _polish(fitted, X, y, l1, l2):
+    """Coordinate descent stops by a duality gap, which leaves half of the digits. With its signs, one step is exact."""
+    active, centre = fitted.coef_ != 0, X.mean(axis=0) * fitted.fit_intercept
+    w, kept = fitted.coef_[active], (X - centre)[:, active]
+    gradient = (fitted.predict(X) - y) @ kept / len(X) + l2 * w + l1 * np.sign(w)
+    step = np.linalg.lstsq(kept.T @ kept / len(X) + l2 * np.eye(len(w)), gradient, rcond=1e-10)[0]
+    fitted.coef_[active] -= step
+    fitted.intercept_ += centre[active] @ step
+
+
 def _newton(gradient, hessian, w):
     for _ in range(200):
         step = np.linalg.solve(hessian(w), gradient(w))
@@ -97,6 +107,8 @@ def predict(name, X, y, queries, lam=0.1, l1=0.1, l2=0.1, delta=1.0, intercept=F
     if name in estimators:
         fitted = estimators[name]().fit(X, y)
         penalties = {"ridge": (0, lam), "lasso": (lam, 0), "elastic_net": (l1, l2)}.get(name, (0, 0))
+        if name in ("lasso", "elastic_net"):
+            _polish(fitted, X, y, *penalties)
         _confirm(X, y, fitted.coef_, fitted.predict(X) - y, *penalties, positive=name == "nonnegative")
         return fitted.predict(queries)
     X, queries = (np.hstack([part, np.ones((len(part), int(intercept)))]) for part in (X, queries))
