@@ -11,6 +11,8 @@ from support import models
 from tfcompile.audit.report.render import render
 from tfcompile.experiments import evaluation, tasks, training
 from tfcompile.experiments.architecture import Architecture, random_model
+from tfcompile.model.dense import DenseEngine
+from tfcompile.model.fast.causal.engine import CausalEngine
 
 
 @pytest.mark.parametrize("standardize", [False, True])
@@ -47,6 +49,31 @@ def test_each_token_holds_the_weights_of_its_own_prefix():
     for t in range(1, len(X) + 1):
         exact = tfc.interpret(models.shipped("ridge"), X[:t], y[:t], queries[:1], params, output="w")
         np.testing.assert_allclose(found[t - 1], exact[0], atol=1e-12)
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize("name", ["ridge", "lasso", "huber"])
+def test_comparing_scores_no_pair_of_rows(name, optimize, monkeypatch):
+    model = models.decoder(name, optimize=optimize, eps=1e-4)
+    X, y, queries = models.sequence(model)
+    with monkeypatch.context() as patch:
+        patch.setattr(CausalEngine, "channels", lambda self, *given: self.dense.channels(*given))
+        dense = tfc.compare(model, X, y, queries[0])
+    monkeypatch.delattr(DenseEngine, "channels")
+    rows = tfc.compare(model, X, y, queries[0])
+    assert [(row.layer, row.name) for row in rows] == [(row.layer, row.name) for row in dense] and len(rows) > 5
+    np.testing.assert_allclose([row.error for row in rows], [row.error for row in dense], atol=1e-9)
+
+
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_both_engines_show_the_same_channels_even_where_a_mask_fails(scale):
+    model = models.decoder("ridge", steps=2)
+    X, y, queries = (scale * torch.tensor(part) for part in models.sequence(model))
+    wanted = {time: [range(i, i + 1) for i in range(model.width)] for time in range(2 * model.layers + 1)}
+    inputs = X[None], y[None, :, None], queries[None, :1]
+    fast, dense = (model.engine(kind).channels(*inputs, wanted) for kind in ("fast", "dense"))
+    dense = {t: [whole[:, -part.shape[1] :] for part, whole in zip(fast[t], dense[t], strict=True)] for t in wanted}
+    torch.testing.assert_close(fast, dense, rtol=1e-9, atol=1e-9)
 
 
 def test_patterns_are_causal_and_ablation_changes_the_result():

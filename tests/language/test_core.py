@@ -1,5 +1,6 @@
 """Algorithms as a user would write them, and what they may say about their values."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -129,6 +130,20 @@ def test_a_name_changes_no_weight():
     model, plain = (tfc.compile(named, {"name": name}, assume=models.SMALL) for name in (tfc.name, lambda v, _: v))
     assert model.metadata.fingerprint == plain.metadata.fingerprint
     assert "weights[0]" in model.metadata.channels
+
+
+def test_linear_attention_is_interpreted_without_a_score_for_each_pair_of_rows():
+    def linear(data):
+        return data.attend(data.x, data.x, data.y)
+
+    X, y = np.random.default_rng(0).standard_normal((3000, 2)), np.arange(3000.0)
+    tfc.interpret(linear, X[:5], y[:5], X[:1])  # imports what it needs
+    tracemalloc.start()
+    found = tfc.interpret(linear, X, y, X[:3])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_allclose(found, X[:3] @ X.T @ y / len(X))
+    assert peak < len(X) ** 2  # an eighth of the scores' bytes
 
 
 def test_comparing_finds_the_first_value_that_goes_wrong():

@@ -125,7 +125,9 @@ def _placed(value: Array, register: Register, exact: Interpreter, form: g.Form) 
     if register.side is None or not form.per_row:
         return value if register.per_row and register.side is None else value[:, -1:]
     whole = np.broadcast_to(exact.form(form), (1, exact.tokens, form.width))
-    return np.hstack([value, whole[:, -1:]] if register.side is Side.ROW else [whole[:, :-1], value[:, -1:]])
+    if register.side is Side.ROW:
+        return np.hstack([np.broadcast_to(value, whole[:, :-1].shape), whole[:, -1:]])
+    return np.hstack([whole[:, :-1], value[:, -1:]])
 
 
 def _rows(graph: Graph, scope: _Scope, data: tuple[Array, ...]) -> list[Compared]:

@@ -160,6 +160,9 @@ class Interpreter:
     @_evaluate.register
     def _(self, node: g.Attend) -> Any:
         values = self.without_absent(self.rows(node.value, node.rows), node.rows)
+        if (score := node.score) is not None and score.key.width < values.shape[1]:  # linear in the rows
+            gram = self.rows(score.key, node.rows).swapaxes(1, 2) @ values / self.count(node.rows)
+            return np.broadcast_to(self.form(score.query) @ gram, (self.batch, self.tokens, node.width))
         weights = np.broadcast_to(self.form(node.weight), (self.batch, self.tokens, values.shape[1]))
         return weights @ values / self.count(node.rows)
 

@@ -19,6 +19,7 @@ from tfcompile.model.fast import replay
 from tfcompile.model.fast.maps import Matrix, Read
 from tfcompile.model.fast.masks import Watch
 from tfcompile.model.fast.plan import Plan
+from tfcompile.model.fast.probing import probed
 from tfcompile.model.fast.rows import Rows
 from tfcompile.model.fast.run import Memo, Run, State
 from tfcompile.model.fast.tape import record_cpu
@@ -80,17 +81,8 @@ class Engine:
             return self._channels(Run(length, None, length, Memo()), tokens(x, y, query), wanted)
 
     def _channels(self, run: Run, inputs: Tensor, wanted: Mapping[int, Sequence[range]]) -> dict[int, list[Tensor]]:
-        state, found = self._embed(inputs), {}
-        for time in range(max(wanted, default=0) + 1):
-            if time:
-                layer = self.layers[int(self.schedule[(time - 1) // 2])]
-                (layer.attend if time % 2 else layer.feed)(state, run)
-            if time in wanted:
-                reads = (Rows(len(c), np.arange(len(c)), np.array(c), np.ones(len(c))) for c in wanted[time])
-                found[time] = [Read(self.layout, rows)(state, Memo()).expand(1, run.length, -1) for rows in reads]
-            if time % 32 == 0:
-                run.memo = Memo(run.memo)
-        return found
+        found = probed(self.layout, (self.layers[i] for i in self.schedule.tolist()), self._embed(inputs), run, wanted)
+        return {time: [value.expand(1, run.length, -1) for value in values] for time, values in found.items()}
 
     def _unshared(self, x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
         """Each query needs a context of its own, in which masked tokens can still be skipped."""

@@ -19,6 +19,7 @@ from tfcompile.model.fast import replay
 from tfcompile.model.fast.causal.plan import Plan
 from tfcompile.model.fast.causal.run import CausalRun, Irregular
 from tfcompile.model.fast.maps import Matrix, Read
+from tfcompile.model.fast.probing import probed
 from tfcompile.model.fast.rows import Rows
 from tfcompile.model.fast.run import Memo, Run, State
 from tfcompile.model.fast.tape import record_cpu
@@ -76,7 +77,16 @@ class CausalEngine:
     def channels(
         self, x: Tensor, y: Tensor, query: Tensor, wanted: Mapping[int, Sequence[range]]
     ) -> dict[int, list[Tensor]]:
-        """Of one data set with one query: some channels, (1, tokens, width), after each number of half-layers."""
+        """Of one data set with one query: some channels, (1, tokens, width), after each number of half-layers.
+
+        Channels that are the same at each token or depend on more than its row may come for the last token alone.
+        """
+        if (plan := self.plan) is not None:
+            with full_precision(self.device):
+                state, run = self._embed(x, y, query), self._start(x.shape[1], every=False)
+                found = probed(plan.layout, (plan.layers[i] for i in self.schedule.tolist()), state, run, wanted)
+            if not any(leaked.any() for leaked in run.leaks()):
+                return found
         return self.dense.channels(x, y, query, wanted)
 
     def __call__(self, x: Tensor, y: Tensor, queries: Tensor) -> Tensor:
@@ -112,9 +122,8 @@ class CausalEngine:
             progress("running", len(self.schedule) * len(parts)) as advance,
         ):
             for part in parts:
-                length, record = x.shape[1], self.record if replay.is_recordable(*part) else None
-                counts = torch.arange(1 if every else length, length + 1, dtype=self.dtype, device=self.device)
-                state, run = self._embed(*part), CausalRun(length, None, length, Memo(), every, counts[None, :, None])
+                record = self.record if replay.is_recordable(*part) else None
+                state, run = self._embed(*part), self._start(x.shape[1], every)
                 for blocks, count in self.segments:
                     step = functools.partial(_layers, plan, blocks)
                     written = {group for block in blocks for group in plan.written[block]}
@@ -127,6 +136,10 @@ class CausalEngine:
         results, leaks = map(torch.cat, zip(*found, strict=True))
         return results, leaks
 
+    def _start(self, length: int, every: bool) -> CausalRun:
+        counts = torch.arange(1 if every else length, length + 1, dtype=self.dtype, device=self.device)
+        return CausalRun(length, None, length, Memo(), every, counts[None, :, None])
+
     def _embed(self, x: Tensor, y: Tensor, queries: Tensor) -> State:
         rows, state = torch.cat([x, y], dim=2), State()
         for matrix, constants, by_row in self.embeddings:
@@ -137,4 +150,6 @@ class CausalEngine:
 
 def _layers(plan: Plan, blocks: list[int], state: State, run: Run) -> None:
     for index in blocks:
-        plan.layers[index](state, cast(CausalRun, run))
+        layer = plan.layers[index]
+        layer.attend(state, cast(CausalRun, run))
+        layer.feed(state, cast(CausalRun, run))

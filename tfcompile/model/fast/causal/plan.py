@@ -28,10 +28,12 @@ class Layer:
     heads: list[RowHeads | OwnHeads]
     mlp: MLP | None
 
-    def __call__(self, state: State, run: CausalRun) -> None:
+    def attend(self, state: State, run: CausalRun) -> None:
         before = list(state)
         for planned in self.heads:
             planned.add(state, planned(before, run), run)
+
+    def feed(self, state: State, run: CausalRun) -> None:
         if self.mlp is not None:
             self.mlp(state, run)
 
