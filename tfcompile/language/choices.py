@@ -70,7 +70,7 @@ def _inside(branch: Branch, forms: list[g.Form], common: set[g.Node]) -> list[g.
         *linked,
         *(atom for node in g.walk(forms) if isinstance(node, ConsensusPoint) for atom in node.children),
     }
-    entries = [
+    entries: list[g.Node] = [
         node
         for node in g.walk(forms)
         if isinstance(node, g.Features | g.Label)
