@@ -96,6 +96,19 @@ def test_auto_takes_fista_only_where_plain_steps_are_too_many(monkeypatch):
     assert layers("auto") == fista
 
 
+def test_auto_rewrites_the_other_loops_and_warns_of_depth():
+    def both(data):
+        return {"prediction": shipped("ridge")(data, 1e-3)["prediction"], "sparse": shipped("lasso")(data)["w"]}
+
+    assume = replace(SLOW, n=2, spectrum=(0, 3))
+    plain, auto = (tfc.compile(both, assume=assume, eps=1e-2, optimize=flag).layers for flag in (False, "auto"))
+    assert 5 * auto < plain
+    with pytest.warns(UserWarning, match="optimize=True may take fewer"):
+        tfc.compile(shipped("lasso"), assume=assume, eps=1e-4, optimize="auto")
+    with pytest.raises(tfc.InputError, match="False, True or 'auto'"):
+        tfc.compile(both, assume=assume, optimize="Auto")
+
+
 def momentum(data):
     def step(w, m):
         m = 0.9 * m - 0.5 * (data.mean((data.x @ w - data.y) * data.x) + w / 300)

@@ -76,6 +76,15 @@ def test_both_engines_show_the_same_channels_even_where_a_mask_fails(scale):
     torch.testing.assert_close(fast, dense, rtol=1e-9, atol=1e-9)
 
 
+def test_a_named_value_that_reads_a_label_says_why_it_has_no_channels():
+    def program(data):
+        return data.x @ data.mean(tfc.name(data.y * data.x, "term"))
+
+    model = tfc.compile(program, assume=models.SMALL, reuse=False, target="decoder")
+    with pytest.raises(tfc.InputError, match="term reads a row's label"):
+        model.activations(*models.sequence(model), "term")
+
+
 def test_patterns_are_causal_and_ablation_changes_the_result():
     model = models.decoder("ridge", steps=3)
     X, y, queries = models.sequence(model)

@@ -33,8 +33,10 @@ def check_eps(eps: Any) -> float:
 def check_options(eps: Any, optimize: Any, standardize: Any) -> tuple[float | None, Optimize, bool]:
     """Return the three as plain values. Optimizing needs a tolerance."""
     eps = None if eps is None else check_eps(eps)
-    if not (isinstance(optimize, str) and optimize == "auto"):
+    if not isinstance(optimize, str):
         optimize = flag("optimize", optimize)
+    elif optimize != "auto":
+        raise InputError(f"optimize must be False, True or 'auto', not {shown(optimize)}")
     standardize = standardize is not None and flag("standardize", standardize)
     if optimize and eps is None:
         raise InputError("optimize picks among forms by their certificates, so it needs an eps")

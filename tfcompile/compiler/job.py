@@ -18,6 +18,7 @@ class Job:
 
     assumptions: Assumptions
     style: Style
+    fista: bool = True  # whether optimizing may use it; each of its steps has weights of its own to compile
 
     def setting(self, graph: Graph) -> Setting:
         """Start a new analysis of the graph under the assumptions."""

@@ -58,7 +58,7 @@ def _split_scale(form: g.Form) -> tuple[Expr, g.Form]:
 
 def _variation(form: g.Form) -> tuple[Any, ...]:
     """Puts first the factor that is best taken as the weight, or read at the attending token."""
-    labelled = any(isinstance(node, g.Label) for node in g.walk([form], lambda node: node.per_row))
+    labelled = g.reads_label(form)
     return not form.per_row, -max(g.free(form), default=-1), not labelled, form.digest
 
 

@@ -54,7 +54,7 @@ class _Rewriter:
     ) -> None:
         self.setting, self.eps, self.squarings, self.effort = job.setting(graph), eps, squarings, effort
         self.style, self.lefts, self.guesses = job.style, dict[g.Loop, list[float]](), dict[g.Loop, int]()
-        self.assumptions, self.refines = job.assumptions, refines
+        self.assumptions, self.refines, self.fista = job.assumptions, refines, job.fista
         self.reach = max(float(self.setting.x_norm), 1) / eps
         self.graph = rewritten(graph, self._replaced)
 
@@ -112,6 +112,8 @@ class _Rewriter:
         low, high = (float(bend.eta) * (float(bend.lam) + float(end)) for end in (bend.low, bend.high))
         states, starts, factor = momentum.states_of(source), source.starts * 2, just_below(1 / max(high, 1e-300))
         if is_flat(setting, step.descent):
+            if not self.fista:
+                return None
             eta = float(bend.eta) * float(factor)
             count = math.ceil(self.effort * 1.02 * size * math.sqrt(2 / (eta * self.eps)))
             if setting.w_norm is None or proximal_map(step.descent) is None or not 4 < count <= limits.PHASES:
@@ -190,20 +192,17 @@ def optimized(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit]:
     if (layers := best[1].layers * job.style.target.spec.stride) > _DEEP:
         reached = min((error.best for error in failures if isinstance(error, ToleranceError)), default=math.inf)
         remedy = f"a shallower form reaches eps = {reached:g}" if reached < math.inf else _LESS_DEEP
+        remedy = remedy if job.fista else "optimize=True may take fewer, by FISTA"
         warnings.warn(f"even optimized, the model has {layers:,} layers; {remedy}", stacklevel=5)
     return best
 
 
 @precise
-def without_fista(graph: Graph, job: Job, eps: float) -> Circuit | None:
-    """The plain form of a loop that FISTA would replace, if it meets the tolerance.
-
-    Its steps share one block, which is compiled once. Each step of FISTA has its own.
-    """
+def invites_fista(graph: Graph, job: Job) -> bool:
+    """Whether some loop is bounded by the gap in its objective."""
     with contextlib.suppress(CertificationError):
-        if RuleTag.OBJECTIVE_GAP in next(strategies(problem := job.problem(graph))).values():
-            return plan(problem, eps)
-    return None
+        return RuleTag.OBJECTIVE_GAP in next(strategies(job.problem(graph))).values()
+    return False
 
 
 def _with_squaring(graph: Graph, job: Job, eps: float) -> tuple[Graph, Circuit] | None:

@@ -3,6 +3,7 @@
 trace → normalize → rewrite → lower → plan → allocate → emit → check → checkpoint
 """
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from tfcompile.compiler.job import Job
 from tfcompile.compiler.lower import lower
 from tfcompile.compiler.metadata import describe
 from tfcompile.compiler.normalize import normalize
-from tfcompile.compiler.optimize import estimated_layers, optimized, without_fista
+from tfcompile.compiler.optimize import estimated_layers, invites_fista, optimized
 from tfcompile.compiler.series import with_series
 from tfcompile.compiler.style import Style
 from tfcompile.errors import CertificationError, InputError
@@ -143,8 +144,9 @@ def _planned(graph: Graph, job: Job, eps: float, optimize: arguments.Optimize) -
     """Rewrite, lower and plan. These are one search, as the tolerance decides the form of a loop and its steps."""
     try:
         refuse_without_minimizer(job.setting(graph))
-        if optimize == "auto" and (circuit := without_fista(graph, job, eps)) is not None:
-            return graph, circuit
+        if optimize == "auto" and invites_fista(graph, job):
+            with contextlib.suppress(CertificationError):
+                return optimized(graph, replace(job, fista=False), eps)
         return optimized(graph, job, eps) if optimize else (graph, plan(job.problem(graph), eps))
     except CertificationError as error:
         faster = isinstance(error, TooSlow) and not optimize

@@ -360,6 +360,11 @@ def walk(forms: Iterable[Form], enter: Callable[[Node], bool] = lambda node: Tru
     return sorted(found, key=lambda node: (node.depth, node.digest))  # files store nodes in this order
 
 
+def reads_label(form: Form) -> bool:
+    """Whether a row's value depends on that row's own label."""
+    return any(isinstance(node, Label) for node in walk([form], lambda node: node.per_row))
+
+
 def deep_recursion() -> AbstractContextManager[None]:
     """Passes recurse along the graph, a few frames for each operation."""
     return ambient.room_for_graphs(2000 + 16 * limits.DEPTH)

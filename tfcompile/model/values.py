@@ -13,6 +13,7 @@ from tfcompile.format.checkpoint import Metadata
 from tfcompile.format.sparse import sparse
 from tfcompile.format.weights import Array, Weights
 from tfcompile.ir.circuit import Register, Repeat, View, Write, descend
+from tfcompile.ir.graph import reads_label
 from tfcompile.ir.linear import entries
 from tfcompile.ir.storage import circuit_of, graph_of
 from tfcompile.model.layers import whole_layers
@@ -25,7 +26,7 @@ class Values:
         self.target, self.width, self.layers = metadata.target, len(metadata.channels), layers
         graph, self._labels = graph_of(metadata), metadata.channels
         self.circuit = None if metadata.circuit is None else circuit_of(metadata, graph)
-        self.named = {name for name, _ in graph.names}
+        self.named = {name: place.form for name, place in graph.names}
         self.views: dict[str, list[View]] = {}
         for view in self.circuit.views if self.circuit else ():
             self.views.setdefault(view.name, []).append(view)
@@ -35,6 +36,8 @@ class Values:
             raise InputError(f"a name must be a string, not {shown(name)}")
         if name in self.views:
             return self.views[name]
+        if name in self.named and self.target.causal and reads_label(self.named[name]):
+            raise InputError(f"{name} reads a row's label, and a causal model keeps a named value at the query")
         if name in self.named:
             raise InputError(f"{name} is computed on the way, and no channel holds it", "compile with reuse=False")
         near = difflib.get_close_matches(str(name), self.views, 3) or list(self.views)[:12]
@@ -86,7 +89,7 @@ class Values:
             parts = [other for other, (view, *_) in self.views.items() if {*view.read.atoms} < terms[0]]
             raise InputError(f"{name} is a sum of other values", f"ablate one of those: {', '.join(parts)}")
         reads = [*self.circuit.outputs, *(read for write in writes for read in write.piece.reads)]
-        if self.named & {name.partition(" #")[0]} and not any(own & {*read.atoms} for own in terms for read in reads):
+        if name.partition(" #")[0] in self.named and not any(own & {*read.atoms} for own in terms for read in reads):
             raise InputError(f"{name} is stored only to be seen: the compiler merged it into what is built on it")
         return self.channels(name)
 

@@ -31,7 +31,7 @@ class SidedScope(Scope):
 
     def can_keep(self, form: g.Form) -> bool:
         """A named value is kept at the query, which has no label."""
-        return not any(isinstance(node, g.Label) for node in g.walk([form], lambda node: node.per_row))
+        return not g.reads_label(form)
 
     def named_in(self, form: g.Form) -> tuple[g.Form, Coefficient] | None:
         found = super().named_in(form)
