@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+import sympy
 from hypothesis import Phase, event, given, reject, settings
 from hypothesis import strategies as st
 
@@ -33,3 +35,20 @@ def test_both_engines_stay_within_the_certificate(options, trees, assume, data):
     assert all(certificate.value <= eps for certificate in model.certificates.values())
     for _ in range(2):
         assert random_programs.worst_ratio(trees, model, data.draw(testing.examples(model))) <= 1
+
+
+def gathers(data):
+    return data.attend(data.x, data.x, 1, sympy.tanh) + data.mean(tfc.relu(data.x - data.mean(data.y)))[0]
+
+
+def attends_linearly(data):
+    return data.attend(data.x, data.x, data.y)
+
+
+@pytest.mark.parametrize(
+    ("program", "target"), [(gathers, "decoder"), *((attends_linearly, t) for t in ("encoder", "decoder", "llama"))]
+)
+def test_values_that_only_the_lowering_needs_are_planned_without_a_certificate(program, target):
+    X, y = np.random.default_rng(0).uniform(-1, 1, (9, 2)), np.linspace(-1, 1, 9)
+    model = tfc.compile(program, like=(X, y), eps=None, target=target)
+    np.testing.assert_allclose(model(X, y, X[:3]), tfc.interpret(program, X, y, X[:3]), atol=1e-4)

@@ -29,5 +29,5 @@ def test_the_least_objective_with_orthogonal_features(radius, l1, positive, w):
 def test_a_solver_that_stops_early_is_not_believed(monkeypatch):
     lasso, X = linear_model.Lasso, np.array([[1, 0.9], [0.9, 1], [1, 1]])
     monkeypatch.setattr(linear_model, "Lasso", lambda **options: lasso(**options | {"max_iter": 2}))
-    with pytest.raises(AssertionError, match="the reference is off"):
-        solvers.predict("lasso", X, X @ [1, 2], X)
+    with pytest.raises(AssertionError, match="the reference is off"):  # it has the wrong signs, so polishing fails
+        solvers.predict("lasso", X, X @ [0, 2], X)

@@ -10,6 +10,7 @@ import numpy as np
 from tfcompile.errors import CertificationError, Source
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
+from tfcompile.ir.causal import Gather
 from tfcompile.ir.circuit import (
     Activation,
     Average,
@@ -57,6 +58,8 @@ class Recorder(Interpreter):
 
     def node(self, node: g.Node) -> Any:
         value = super().node(node)
+        if isinstance(node, g.Attend):  # masks need its scores, which the interpreter may have skipped
+            self.form(node.weight)
         if not isinstance(node, g.Loop):
             seen = self._where_taken(value, node.guards)
             self.peaks[node] = float(np.maximum(np.abs(seen).max(), self.peaks.get(node, 0)))
@@ -99,8 +102,8 @@ class Recorder(Interpreter):
 def record(graph: Graph, x: Array, y: Array, queries: Array) -> Recorder:
     recorder = Recorder(x, y, queries)
     with np.errstate(all="ignore"):
-        for output in graph.outputs:
-            recorder.form(output.form)
+        for form in (g.ONE, *(output.form for output in graph.outputs)):  # lowering may bring in the constant
+            recorder.form(form)
     for loop in recorder.unsettled:
         cause = f"on the examples, the steps do not settle at a fixed point within {_STEPS:,} steps"
         raise CertificationError(cause, "give a number of steps", graph.sources.get(loop))
@@ -119,6 +122,8 @@ def plan(graph: Graph, circuit: Circuit, sites: Mapping[str, g.Form], recorder: 
     for item in descend(circuit.body):
         if isinstance(item, Repeat):
             found.invariants.update({part.site: Invariant(RuleTag.STEP_BY_STEP, 0, 0) for part in item.rounds})
+            continue
+        if isinstance(item.piece, Gather):  # it copies every row's value, with no mask or table
             continue
         with located(item.source):
             for part in item.piece.weights if isinstance(item.piece, Average) else [item.piece]:
