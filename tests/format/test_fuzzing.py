@@ -78,6 +78,27 @@ def test_damaged_metadata(name, random, junk, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("time", [-2, 1000])
+@pytest.mark.parametrize("options", [{}, {"attention": "softmax"}, {"target": "decoder"}], ids=str)
+def test_comparing_refuses_a_value_stored_outside_the_layers(options, time, tmp_path):
+    model = models.small("ridge", steps=2, **options)
+    metadata, (X, y, queries) = json.loads(metadata_text(model.metadata)), models.inside(model)
+    next(held for held in metadata["circuit"]["holdings"] if not held["site"])["time"] = time
+    safetensors.numpy.save_file(model.weights().named(), tmp_path / "model", {"tfcompile": json.dumps(metadata)})
+    with pytest.raises(tfc.InputError, match=f"stores a value after .* layers, and the model has {model.layers}"):
+        tfc.compare(tfc.load(tmp_path / "model"), X, y, queries[0])
+
+
+def test_comparing_refuses_a_loops_value_stored_outside_the_loop(tmp_path):
+    model = models.small("logistic", steps=2)
+    metadata, (X, y, queries) = json.loads(metadata_text(model.metadata)), models.inside(model)
+    next(held for held in metadata["circuit"]["holdings"] if held["site"])["site"] = ""
+    safetensors.numpy.save_file(model.weights().named(), tmp_path / "model", {"tfcompile": json.dumps(metadata)})
+    with pytest.raises(tfc.InputError, match="reads a loop's state outside that loop"):
+        tfc.compare(tfc.load(tmp_path / "model"), X, y, queries[0])
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["safetensors", "torch"])
 @settings(max_examples=2 * settings().max_examples)
 @given(random=st.randoms(use_true_random=True))

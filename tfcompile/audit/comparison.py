@@ -108,6 +108,11 @@ def _read(model: Transformer, circuit: Circuit, scopes: list[_Scope], inputs: li
     for scope in scopes:
         for form, (time, register) in scope.held.items():
             wanted[time].append((scope, form, register))
+    if absent := [time for time in wanted if not 0 <= time <= 2 * model.layers]:
+        raise InputError(
+            f"the circuit stores a value after {absent[0] / 2:g} layers, and the model has {model.layers:,}",
+            "compile the model again",
+        )
     channels = {
         time: [range(circuit.offsets[r], circuit.offsets[r] + r.width) for *_, r in held]
         for time, held in wanted.items()

@@ -18,6 +18,7 @@ import numpy as np
 from sympy import Expr, exp
 
 from tfcompile import ambient
+from tfcompile.errors import InputError
 from tfcompile.format.weights import Array
 from tfcompile.ir import graph as g
 from tfcompile.ir.choices import EDGE, Blend, Branch, Choice, Given, Test, When
@@ -125,6 +126,10 @@ class Interpreter:
     @singledispatchmethod
     def _evaluate(self, node: g.Node) -> Any:
         raise TypeError(f"{type(node).__name__} has no value here")
+
+    @_evaluate.register
+    def _(self, node: g.State) -> Any:
+        raise InputError("a stored value reads a loop's state outside that loop", "compile the model again")
 
     @_evaluate.register
     def _(self, node: g.Map) -> Any:
